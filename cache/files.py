@@ -40,18 +40,22 @@ def remove_partial_files(folder: Path) -> None:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Creates the folder and keeps other writers out. The system drops the lock when its holder dies."""
+def locked(folder: Path, optional: bool = False) -> Iterator[None]:
+    """Creates the folder and keeps other writers out. The system drops the lock when its holder dies.
+
+    On a file system without locks, an `optional` one is done without.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock", timeout=0)
+    lock = FileLock(folder / ".lock", timeout=0, fallback_to_soft=False)  # a marker file would outlive a kill
     try:
         lock.acquire()
     except Timeout:
         raise DammError(f"Another process holds {lock.lock_file}. Wait for it, or give another folder.") from None
     except OSError as error:
-        if error.errno != errno.ENOLCK:
+        if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
             raise
-        raise DammError(f"The file system of {folder} has no locks. Write to a local disk, then copy.") from None
+        if not optional:
+            raise DammError(f"The file system of {folder} has no locks. Write to a local disk, then copy.") from None
     try:
         yield
     finally:

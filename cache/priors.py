@@ -1,7 +1,7 @@
 """One image's priors. Coordinates are pixels of the upright image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +23,14 @@ class Proposals:
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
         return type(self)(self.boxes[rows], self.scores[rows], self.embeddings[rows])
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def moved(self, offset: NDArray[Any]) -> Self:
+        """By [2] pixels in x and y."""
+        return replace(self, boxes=self.boxes + np.tile(offset, 2).astype(np.float32))
 
     def reaching(self, threshold: float) -> NDArray[np.bool_]:
         """[N, C] the classes that each proposal stands for. A score of zero means that the proposer lacks the class."""

@@ -2,13 +2,25 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ..configs.errors import CacheError
-from ..configs.settings import PRIOR_SECTIONS, PolygonSettings, ProposerSettings, Section, SegmenterSettings, Settings
+from ..configs.settings import (
+    PRIOR_SECTIONS,
+    Phrases,
+    PolygonSettings,
+    ProposerSettings,
+    Section,
+    SegmenterSettings,
+    Settings,
+    TilingSettings,
+)
 from ..configs.spelling import same_names
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MANIFEST = "variant.json"
@@ -27,8 +39,9 @@ class Variant(Section):
     id: str  # the polygons' fingerprint, which covers the proposals' too
     proposals_id: str
     classes: tuple[str, ...]
-    phrases: tuple[str, ...]  # what the proposer was asked, class by class
+    phrases: tuple[Phrases, ...]  # what the proposer was asked, class by class
     proposer: ProposerSettings
+    tiling: TilingSettings
     segmenter: SegmenterSettings
     polygons: PolygonSettings
     proposer_source: Source
@@ -42,7 +55,8 @@ class Variant(Section):
 
     def differences(self, other: "Variant") -> list[str]:
         """What `describe` would not show of why `other` is not this variant."""
-        reasons = [] if self.phrases == other.phrases else [f"its phrases were {list(self.phrases)}"]
+        phrases = [" or ".join(alternatives) for alternatives in self.phrases]
+        reasons = [] if self.phrases == other.phrases else [f"its phrases were {phrases}"]
         for role in ("proposer", "segmenter"):
             ours, theirs = getattr(self, f"{role}_source"), getattr(other, f"{role}_source")
             if ours.digest != theirs.digest:
@@ -66,17 +80,18 @@ def fingerprint(**facts: Any) -> str:
 
 
 def list_variants(cache: Path) -> list[Variant]:
-    return [_read_manifest(path) for path in sorted(cache.glob(f"polygons-*/{MANIFEST}"))]
+    return [variant for path in sorted(cache.glob(f"polygons-*/{MANIFEST}")) if (variant := _read_manifest(path))]
 
 
-def _read_manifest(path: Path) -> Variant:
+def _read_manifest(path: Path) -> Variant | None:
     try:
         fields = json.loads(path.read_bytes())
         if fields["format_version"] > FORMAT_VERSION:
             raise CacheError(f"{path} was written by a newer damm. Upgrade to read it.")
         return Variant.model_validate(fields)
     except (ValueError, KeyError, TypeError):
-        raise CacheError(f"{path} is damaged. Run the same `damm precompute` again to rewrite it.") from None
+        log.warning("%s is damaged. Run the same `damm precompute` again to rewrite it.", path)
+        return None
 
 
 def choose_variant(

@@ -1,10 +1,12 @@
 """Speeding up a pretrained model without rounding its boxes."""
 
 from collections.abc import MutableMapping
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from .hardware import Hardware
 
@@ -23,6 +25,23 @@ def lower_precision(module: nn.Module, hardware: Hardware) -> None:
             return _to_float32(forward(*args, **kwargs))
 
     module.forward = lowered
+
+
+def drop_unused_attention_weights(model: nn.Module) -> None:
+    """transformers' SAM 2 encoder takes a softmax over all pairs of tokens, and then throws it away."""
+    for module in model.modules():
+        if type(module).__name__ == "Sam2MultiScaleAttention":
+            module.forward = partial(_pooled_attention, module)
+
+
+def _pooled_attention(layer: Any, hidden_states: Tensor, **_: Any) -> Tensor:
+    """[B, H, W, D] -> [B, h, w, D], smaller where the layer pools its queries."""
+    queries, keys, values = layer.qkv(hidden_states).chunk(3, -1)
+    if layer.query_stride:
+        queries = functional.max_pool2d(queries.permute(0, 3, 1, 2), layer.query_stride).permute(0, 2, 3, 1)
+    heads = (one.flatten(1, 2).unflatten(2, (layer.num_attention_heads, -1)) for one in (queries, keys, values))
+    mixed = functional.scaled_dot_product_attention(*(one.transpose(1, 2) for one in heads))
+    return layer.proj(mixed.transpose(1, 2).reshape(queries.shape))
 
 
 def _fuse_frozen_norms(module: nn.Module) -> None:

@@ -4,14 +4,14 @@ import logging
 import os
 from copy import copy
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..cache import PriorCache, Priors, content_key
 from ..configs.errors import CacheError, ImageError
-from .datasets import Dataset, Split
+from .datasets import Dataset
 from .datasets.images import read_header
 from .datasets.threads import map_in_threads
 from .progress import track
@@ -29,8 +29,8 @@ def default_folder(dataset: Path | str) -> Path:
     return Path("runs") / (path.parent if path.name == "annotations" else path).name
 
 
-def image_keys(split: Split) -> list[str]:
-    return list(map_in_threads(image_key, split.paths.tolist(), f"Hashing {split.name}", _FILES_PER_TASK))
+def image_keys(paths: NDArray[Any], title: str) -> list[str]:
+    return list(map_in_threads(image_key, paths.tolist(), f"Hashing {title}", _FILES_PER_TASK))
 
 
 def image_key(path: Path | str) -> str:
@@ -48,7 +48,7 @@ class CachedSplit:
     def __init__(self, dataset: Dataset, name: str, cache: PriorCache) -> None:
         require_same_classes(dataset, cache)
         self.split, self.cache = dataset.split(name), cache
-        keys = image_keys(self.split)
+        keys = image_keys(self.split.paths, name)
         self.keys = np.array(keys, dtype="S32")
         self.readable = np.zeros(len(keys), dtype=bool)
         for index, key in enumerate(track(keys, f"Checking {name}", len(keys))):

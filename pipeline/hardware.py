@@ -16,6 +16,7 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype
     workers: int = 0
+    images_in_batch: int = 1  # for the proposer and the segmenter
 
     @property
     def preset(self) -> str:
@@ -31,12 +32,29 @@ class Hardware:
 
 
 def find_hardware(settings: MachineSettings) -> Hardware:
-    device = _find_device(settings.device)
+    """With the first of this process's devices."""
+    device = torch.device(find_devices(settings)[0])
     dtype = _native_dtype(device) if settings.precision == "auto" else getattr(torch, settings.precision)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # On a CPU the model wants the cores itself.
-    workers = min(cores - 1, 12) if device.type == "cuda" else cores // 8
-    return Hardware(device, dtype, workers if settings.workers is None else settings.workers)
+    # On a CPU the model wants the cores itself, and one image keeps a core as busy as many.
+    workers, batch = (min(cores - 1, 12), 8) if device.type == "cuda" else (cores // 8, 1)
+    return Hardware(
+        device, dtype, workers if settings.workers is None else settings.workers, settings.prior_batch or batch
+    )
+
+
+def find_devices(settings: MachineSettings) -> list[str]:
+    """Those asked for, or else every GPU. Processes that torchrun started on one machine share them out."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
+    meanings = {"auto": gpus or ["cpu"], "cpu": ["cpu"], **({"cuda": gpus} if gpus else {})}
+    meanings |= {gpu: [gpu] for gpu in gpus}
+    devices = []
+    for name in map(str.strip, settings.device.split(",")):
+        if name not in meanings:
+            present = ", ".join(list(meanings)[1:])
+            raise SettingsError(f"There is no device {name!r} on this machine. Choose from: {present}.")
+        devices += meanings[name]
+    return devices[int(os.environ.get("LOCAL_RANK", 0)) % len(devices) :: int(os.environ.get("LOCAL_WORLD_SIZE", 1))]
 
 
 @contextmanager
@@ -45,16 +63,6 @@ def explaining_memory(advice: str) -> Iterator[None]:
         yield
     except torch.OutOfMemoryError as error:
         raise DammError(f"The GPU ran out of memory. Check that nothing else is using it. {advice}") from error
-
-
-def _find_device(name: str) -> torch.device:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    present = ["cpu", *(["cuda"] if gpus else []), *gpus]
-    if name == "auto":
-        return torch.device("cuda" if gpus else "cpu")
-    if name not in present:
-        raise SettingsError(f"There is no device {name!r} on this machine. Choose from: {', '.join(present)}.")
-    return torch.device(name)
 
 
 def _native_dtype(device: torch.device) -> torch.dtype:

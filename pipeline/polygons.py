@@ -1,6 +1,8 @@
 """From a window of mask logits to a few simplified rings in image pixels."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -26,45 +28,70 @@ class MaskWindow:
     quality: float
 
 
-def trace(mask: MaskWindow, settings: PolygonSettings) -> list[Ring]:
-    """One ring per part, largest first, with holes filled and specks dropped. An empty mask gives none."""
-    columns, rows = np.ceil((np.array(mask.image_size) - mask.origin) / mask.cell - 1e-6).astype(int).clip(0)
+def trace(masks: Sequence[MaskWindow], settings: PolygonSettings) -> list[list[Ring]]:
+    """Each mask's rings: one per part, largest first, with holes filled and specks dropped. An empty mask has none.
+
+    Shapely gets all the parts in each call, and works on them without the interpreter's lock.
+    """
+    contours = [(owner, *contour) for owner, mask in enumerate(masks) for contour in _contours(mask, settings)]
+    rings: list[list[Ring]] = [[] for _ in masks]
+    if not contours:
+        return rings
+    owners, points, origins, steps = zip(*contours, strict=True)
+    owners, limits = np.array(owners), np.array([mask.image_size for mask in masks])
+
+    # Contours join pixel centres, so the true edge lies half a pixel further out.
+    indices = np.repeat(np.arange(len(points)), [len(one) for one in points])
+    centres = shapely.simplify(shapely.linearrings(np.concatenate(points) + 0.5, indices=indices), 0.6)
+    bands = shapely.buffer(centres, 0.5, join_style="mitre", mitre_limit=1.5)
+    pieces, sources = shapely.get_parts(bands, return_index=True)
+    longest = np.lexsort((-shapely.length(pieces), sources))[np.unique(sources, return_index=True)[1]]
+    edges, indices = shapely.get_coordinates(shapely.get_exterior_ring(pieces[longest]), return_index=True)
+    edges = (edges * np.array(steps)[indices] + np.array(origins)[indices]).clip(0, limits[owners[indices]])
+    parts = np.asarray(shapely.polygons(shapely.linearrings(edges, indices=indices)))
+
+    areas, largest = shapely.area(parts), np.zeros(len(masks))
+    areas[2 * areas < _MIN_THICKNESS * shapely.length(parts)] = 0
+    np.maximum.at(largest, owners, areas)
+    order = np.lexsort((-areas, owners))
+    order = order[((areas > 0) & (areas >= settings.min_part * largest[owners]))[order]]
+    vertices, indices = shapely.get_coordinates(_simplify(parts[order], owners[order], settings), return_index=True)
+    closed = np.split(vertices.astype(np.float32), np.flatnonzero(np.diff(indices)) + 1)
+    for owner, ring in zip(owners[order], closed, strict=False):  # np.split makes one piece of nothing
+        rings[owner].append(ring[:-1])
+    return rings
+
+
+def _contours(mask: MaskWindow, settings: PolygonSettings) -> Iterator[tuple[NDArray[Any], ...]]:
+    """The largest parts' [V, 2] contours on a finer grid, each with that grid's origin and step in image pixels."""
+    columns, rows = np.ceil((mask.image_size - mask.origin) / mask.cell - 1e-6).astype(int).clip(0)
     logits = mask.logits[:rows, :columns]  # the rest is the segmenter's padding
-    if not (logits > 0).any():
-        return []
-    x, y, width, height = cv2.boundingRect((logits > 0).view(np.uint8))
+    x, y, width, height = cv2.boundingRect((logits > 0).view(np.uint8)) if logits.size else (0, 0, 0, 0)
+    if not width:
+        return
     left, top = max(x - 1, 0), max(y - 1, 0)
     # Interpolating the logits, rather than the cut mask, puts the edge between cells where the model meant it.
-    factor = int(np.clip(_TRACED_SIDE // max(width, height), 2, _MAX_UPSAMPLING))
+    factor = min(max(_TRACED_SIDE // max(width, height), 2), _MAX_UPSAMPLING)
     fine = cv2.resize(logits[top : y + height + 1, left : x + width + 1], None, fx=factor, fy=factor)
     contours, _ = cv2.findContours((fine > 0).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-
-    origin, step = mask.origin + mask.cell * (left, top), mask.cell / factor
-    parts = []
     for contour in sorted(contours, key=cv2.contourArea, reverse=True)[: settings.max_parts]:
-        if cv2.contourArea(contour) == 0:
-            break
-        # Contours join pixel centres, so the true edge lies half a pixel further out.
-        centres = shapely.LinearRing(contour[:, 0] + 0.5).simplify(0.6, preserve_topology=True)
-        band = centres.buffer(0.5, join_style="mitre", mitre_limit=1.5)
-        edge = max(shapely.get_parts(band), key=shapely.length).exterior
-        part = shapely.Polygon((shapely.get_coordinates(edge) * step + origin).clip(0, mask.image_size))
-        if part.area > 0 and 2 * part.area / part.length >= _MIN_THICKNESS:
-            parts.append(part)
-    parts.sort(key=shapely.area, reverse=True)
-    return _simplify([part for part in parts if part.area >= settings.min_part * parts[0].area], settings)
+        if cv2.contourArea(contour) > 0:
+            yield contour[:, 0], mask.origin + mask.cell * (left, top), mask.cell / factor
 
 
-def _simplify(parts: list[shapely.Polygon], settings: PolygonSettings) -> list[Ring]:
-    if not parts:
-        return []
-    x1, y1, x2, y2 = shapely.total_bounds(parts)
-    diagonal = float(np.hypot(x2 - x1, y2 - y1))
-    tolerance = settings.tolerance * diagonal
-    while True:
+def _simplify(parts: NDArray[Any], owners: NDArray[np.int64], settings: PolygonSettings) -> NDArray[Any]:
+    """Coarsens each object's parts until they have few enough vertices together. `owners` [P] are sorted."""
+    if not len(parts):
+        return parts
+    _, starts, objects = np.unique(owners, return_index=True, return_inverse=True)
+    bounds = shapely.bounds(parts)
+    extents = np.maximum.reduceat(bounds[:, 2:], starts) - np.minimum.reduceat(bounds[:, :2], starts)
+    diagonals = np.hypot(*extents.T)[objects]
+    simple, share, too_fine = parts.copy(), settings.tolerance, np.ones(len(parts), dtype=bool)
+    while too_fine.any():
         # Keeping the topology can pin the vertices of a tangled outline; its bounds have no such limit.
-        shapes = parts if tolerance < diagonal else shapely.envelope(parts)
-        rings = [shapely.get_coordinates(shape)[:-1] for shape in shapely.simplify(shapes, tolerance)]
-        if sum(map(len, rings)) <= settings.max_vertices:
-            return [ring.astype(np.float32) for ring in rings]
-        tolerance *= 1.4
+        shapes = parts[too_fine] if share < 1 else shapely.envelope(parts[too_fine])
+        simple[too_fine] = shapely.simplify(shapes, share * diagonals[too_fine])
+        too_fine = np.add.reduceat(shapely.get_num_coordinates(simple) - 1, starts)[objects] > settings.max_vertices
+        share *= 1.4
+    return simple

@@ -1,5 +1,6 @@
 """Progress on stderr: a bar on a terminal, and a line now and then in a log file."""
 
+import os
 import time
 from collections.abc import Generator, Iterable
 from datetime import timedelta
@@ -14,6 +15,7 @@ Item = TypeVar("Item")
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 _SECONDS_BETWEEN_LINES = 30
+_IS_LATER_RANK = os.environ.get("RANK", "0") != "0"  # under torchrun, the first speaks for all
 
 
 class ProgressBar:
@@ -30,7 +32,7 @@ class ProgressBar:
             progress.TextColumn("{task.fields[note]}", markup=False),
             console=stderr,
             transient=True,
-            disable=not stderr.is_terminal,
+            disable=not stderr.is_terminal or _IS_LATER_RANK,
             speed_estimate_period=300,
         )
         self._task = self._bar.add_task(title, total=total, completed=done, note="")
@@ -42,15 +44,18 @@ class ProgressBar:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._bar.stop()
 
-    def advance(self, note: str = "") -> None:
-        self._done += 1
+    @property
+    def remaining(self) -> timedelta:
+        seconds_each = (time.monotonic() - self._started) / max(1, self._done - self._done_at_start)
+        return timedelta(seconds=round(seconds_each * (self._total - self._done)))
+
+    def advance(self, note: str = "", steps: int = 1) -> None:
+        self._done += steps
         self._bar.update(self._task, completed=self._done, note=note)
         now = time.monotonic()
-        if self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
+        if self._bar.disable and not _IS_LATER_RANK and now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
-            seconds_each = (now - self._started) / (self._done - self._done_at_start)
-            remaining = timedelta(seconds=round(seconds_each * (self._total - self._done)))
-            stderr.print(f"{self._title} {self._done}/{self._total}, {remaining} to go  {note}".rstrip())
+            stderr.print(f"{self._title} {self._done}/{self._total}, {self.remaining} to go  {note}".rstrip())
 
 
 def track(items: Iterable[Item], title: str, total: int) -> Generator[Item, None, None]:

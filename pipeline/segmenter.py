@@ -4,8 +4,10 @@ The mask decoder's cost follows the tokens that it is given, so a small object i
 crop of the image embedding. Prompts and positional encodings keep their whole-image coordinates.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,20 +17,21 @@ from torch import Tensor
 
 from ..configs.errors import ModelError
 from ..configs.settings import SegmenterSettings
-from .acceleration import lower_precision
+from .acceleration import drop_unused_attention_weights, lower_precision
+from .batching import Batches
 from .hardware import Hardware
 from .polygons import MaskWindow
 from .weights import Weights
 
 _CELLS_PER_TOKEN = 4  # the decoder's masks are four times finer than its tokens
-_TOKENS_PER_PASS = {"cpu": 8192, "cuda": 131072}  # bounds memory, at about 9 KiB a token
+_TOKENS_PER_PASS = {"cpu": 4096, "cuda": 131072}  # bounds memory, at about 9 KiB a token
 
 
 @dataclass(frozen=True)
-class ImageEmbedding:
-    maps: list[Tensor]  # [D, H, W] each, finest first; the last has one column per token
-    scale: NDArray[np.float64]  # [2] the model's pixels per image pixel, in x and y
-    size: tuple[int, int]  # the image's width and height
+class Embeddings:
+    maps: list[Tensor]  # [B, H, W, D] each, finest first; the last has one column per token
+    scales: NDArray[np.float64]  # [B, 2] the model's pixels per image pixel, in x and y
+    sizes: list[tuple[int, int]]  # each image's width and height
 
 
 class Segmenter:
@@ -39,64 +42,97 @@ class Segmenter:
             raise weights.unusable(f"it is a {weights.model_type} model, not SAM or SAM 2")
         self._name, self._hardware, self._min_window = weights.name, hardware, settings.min_window
         self._is_sam2 = weights.model_type != "sam"
+        if settings.size and not self._is_sam2:
+            raise weights.unusable("only SAM 2 can change its input size, so leave segmenter.size unset")
         self._processor = weights.load_processor(AutoImageProcessor)
         self._model = weights.load_model(Sam2Model if self._is_sam2 else SamModel).to(hardware.device)
+        if settings.size:
+            _resize_input(self._model, self._processor, settings.size)
+        drop_unused_attention_weights(self._model)
         lower_precision(self._model.vision_encoder, hardware)
-        self._positions = self._model.get_image_wide_positional_embeddings()[0]  # [D, grid, grid]
-        self._grid = self._positions.shape[-1]
-        self._token_side = self._model.config.prompt_encoder_config.image_size / self._grid
+        self._positions = self._model.get_image_wide_positional_embeddings().permute(0, 2, 3, 1).contiguous()
+        self._grid = self._positions.shape[1]
+        self._token_side = self._model.prompt_encoder.input_image_size / self._grid
+        self._encoding = Batches(hardware.device, hardware.images_in_batch)
+        self._decoding = Batches(hardware.device, _TOKENS_PER_PASS[hardware.device.type])
 
-    @torch.inference_mode()
-    def embed(self, image: Image) -> ImageEmbedding:
-        inputs = self._processor(images=image, return_tensors="pt")
-        pixels = inputs["pixel_values"].to(self._hardware.device, memory_format=torch.channels_last)
-        maps = self._model.get_image_embeddings(pixels)
+    def embed(self, images: Sequence[Image]) -> Embeddings:
+        inputs = [self._processor(images=image, return_tensors="pt") for image in images]
+        pixels = [one["pixel_values"][0] for one in inputs]
         # SAM 2 stretches the image over its input; SAM keeps the proportions and pads.
-        height, width = pixels.shape[2:] if self._is_sam2 else inputs["reshaped_input_sizes"][0].tolist()
-        maps = [one[0] for one in maps] if self._is_sam2 else [maps[0]]
-        return ImageEmbedding(maps, np.array([width, height]) / image.size, image.size)
+        filled = [pixels[0].shape[1:] if self._is_sam2 else one["reshaped_input_sizes"][0].tolist() for one in inputs]
+        maps = [torch.stack(level) for level in zip(*self._encoding.map_images(self._encode, pixels), strict=True)]
+        sizes = [image.size for image in images]
+        return Embeddings(maps, np.array(filled)[:, ::-1] / sizes, sizes)
 
-    def masks(self, embedding: ImageEmbedding, boxes: NDArray[np.float32]) -> Iterator[tuple[int, MaskWindow]]:
-        """Each row of `boxes` [N, 4] xyxy pixels with its mask, a few at a time and in no fixed order."""
-        prompts = boxes * np.tile(embedding.scale, 2)
+    def _encode(self, pixels: Tensor) -> list[tuple[Tensor, ...]]:
+        maps = self._model.get_image_embeddings(pixels)
+        return list(zip(*(one.permute(0, 2, 3, 1) for one in (maps if self._is_sam2 else [maps])), strict=True))
+
+    def masks(
+        self, embeddings: Embeddings, boxes: NDArray[np.float32], owners: NDArray[np.int64]
+    ) -> Iterator[dict[int, MaskWindow]]:
+        """Masks by row, a pass at a time, for `boxes` [N, 4] xyxy pixels in the embedded images `owners` [N]."""
+        prompts = boxes * np.tile(embeddings.scales[owners], 2)
         sides, corners = place_windows(prompts / self._token_side, self._grid, self._min_window)
-        cell = self._token_side / _CELLS_PER_TOKEN / embedding.scale
+        cells = self._token_side / _CELLS_PER_TOKEN / embeddings.scales[owners]
+
+        def decode(rows: NDArray[np.int64], side: int, part: slice) -> dict[int, MaskWindow]:
+            rows = rows[part]
+            logits, qualities = self._decode(embeddings, prompts[rows], owners[rows], corners[rows], side)
+            origins = corners[rows] * _CELLS_PER_TOKEN * cells[rows]
+            return {
+                row: MaskWindow(logits[at], origins[at], cells[row], embeddings.sizes[owners[row]], qualities[at])
+                for at, row in enumerate(rows.tolist())
+            }
+
         for side in np.unique(sides).tolist():
             rows = np.flatnonzero(sides == side)
-            boxes_per_pass = max(1, _TOKENS_PER_PASS[self._hardware.device.type] // side**2)
-            for chunk in np.split(rows, range(boxes_per_pass, len(rows), boxes_per_pass)):
-                logits, qualities = self._decode(embedding, prompts[chunk], corners[chunk], side)
-                for row, row_logits, quality in zip(chunk.tolist(), logits, qualities.tolist(), strict=True):
-                    origin = corners[row] * _CELLS_PER_TOKEN * cell
-                    yield row, MaskWindow(row_logits, origin, cell, embedding.size, quality)
+            yield from self._decoding.run(partial(decode, rows, side), len(rows), cost=side**2)
 
-    @torch.inference_mode()
     def _decode(
-        self, embedding: ImageEmbedding, prompts: NDArray[np.float64], corners: NDArray[np.int64], side: int
-    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        self,
+        embeddings: Embeddings,
+        prompts: NDArray[np.float64],
+        owners: NDArray[np.int64],
+        corners: NDArray[np.int64],
+        side: int,
+    ) -> tuple[NDArray[np.float32], list[float]]:
         """Mask logits [N, 4 * side, 4 * side] and predicted IoUs [N]."""
-
-        def crop(feature_map: Tensor) -> Tensor:
-            step = feature_map.shape[-1] // self._grid
-            windows = [feature_map[:, y : y + side * step, x : x + side * step] for x, y in (corners * step).tolist()]
-            return torch.stack([window.permute(1, 2, 0) for window in windows]).permute(0, 3, 1, 2)
-
-        boxes = torch.tensor(prompts[:, None], dtype=torch.float32, device=self._hardware.device)
+        device = self._hardware.device
+        images, places = torch.from_numpy(owners).to(device), torch.from_numpy(corners).to(device)
+        boxes = torch.tensor(prompts[:, None], dtype=torch.float32, device=device)
         sparse, dense = self._model.prompt_encoder(None, None, boxes, None)
-        *fine_maps, tokens = map(crop, embedding.maps)
+        *fine_maps, tokens = (self._crop(one, images, places, side) for one in embeddings.maps)
         with self._hardware.autocast():
             logits, qualities, *_ = self._model.mask_decoder(
                 image_embeddings=tokens,
-                image_positional_embeddings=crop(self._positions),
+                image_positional_embeddings=self._crop(self._positions, torch.zeros_like(images), places, side),
                 sparse_prompt_embeddings=sparse,
                 dense_prompt_embeddings=dense[:, :, :side, :side],  # the same at every position
                 multimask_output=False,
                 **({"high_resolution_features": fine_maps} if self._is_sam2 else {}),
             )
-        logits, qualities = logits[:, 0, 0].float().cpu().numpy(), qualities.flatten().float().cpu().numpy()
-        if not (np.isfinite(logits).all() and np.isfinite(qualities).all()):
+        logits, qualities = logits[:, 0, 0].float(), qualities.flatten().float()
+        if not (logits.sum() + qualities.sum()).isfinite():
             raise ModelError(f"{self._name} gave NaN or infinity. Try `--set machine.precision=float32`.")
-        return logits, qualities.clip(0, 1)
+        return logits.cpu().numpy(), qualities.clamp(0, 1).tolist()
+
+    def _crop(self, maps: Tensor, images: Tensor, corners: Tensor, side: int) -> Tensor:
+        """[N, D, S, S] windows of [B, H, W, D] maps, from `images` [N] and with `corners` [N, 2] in tokens."""
+        length = maps.shape[1]
+        step = length // self._grid
+        x, y = (corners.T[..., None] * step + torch.arange(side * step, device=maps.device)).unbind()
+        rows = (images[:, None, None] * length + y[:, :, None]) * length + x[:, None]
+        return torch.nn.functional.embedding(rows, maps.flatten(0, 2)).permute(0, 3, 1, 2)
+
+
+def _resize_input(model: Any, processor: Any, size: int) -> None:
+    """SAM 2 interpolates its position embedding, so only the sizes that it noted from its config stand in the way."""
+    prompts, own = model.prompt_encoder, model.prompt_encoder.input_image_size
+    model.backbone_feature_sizes = [[side * size // own for side in one] for one in model.backbone_feature_sizes]
+    prompts.image_embedding_size, prompts.input_image_size = tuple(model.backbone_feature_sizes[-1]), size
+    processor.size = type(processor.size)(height=size, width=size)
 
 
 def place_windows(boxes: NDArray[np.float64], grid: int, smallest: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from damm.cache import Polygons, PriorCache, Priors, Proposals, Variant, content_key
-from damm.cache.store import writing
+from damm.cache.store import CacheWriter, holding
 from damm.cache.variants import Source
 from damm.configs.loading import load_settings
 
@@ -99,16 +99,23 @@ def colour_priors(image, jitter=0.0, false_priors=0):
 
 def variant(name="a", classes=CLASSES, **changes):
     settings = tiny_settings(proposer__model=f"colours-{name}", **changes)
-    parts = {part: getattr(settings, part) for part in ("proposer", "segmenter", "polygons")}
+    parts = {part: getattr(settings, part) for part in ("proposer", "tiling", "segmenter", "polygons")}
     parts |= dict.fromkeys(("proposer_source", "segmenter_source"), Source(digest=name, commit=name, revision=1))
     return Variant(id=name * 16, proposals_id=name * 16, classes=classes, phrases=classes, **parts)
 
 
+def store(folder, records, kind=None, save_seconds=60):
+    kind = kind or variant()
+    with holding(folder, kind), CacheWriter(PriorCache(folder, kind), {"device": "cpu"}, save_seconds) as writer:
+        for key, priors in records.items():
+            writer.add({key: priors})
+    return PriorCache(folder, kind)
+
+
 def fill_cache(folder, root, name="a"):
-    with writing(folder, variant(name), {}) as writer:
-        for path in sorted(root.rglob("*.png")):
-            writer.add(content_key(path), colour_priors(Image.open(path), jitter=4, false_priors=2))
-    return PriorCache(folder, variant(name))
+    paths = sorted(root.rglob("*.png"))
+    records = {content_key(path): colour_priors(Image.open(path), jitter=4, false_priors=2) for path in paths}
+    return store(folder, records, variant(name))
 
 
 def assert_same_priors(first, second):

@@ -28,8 +28,8 @@ class Decoder(nn.Module):
 
     def forward(
         self, queries: Queries, memory: Memory, denoising: Denoising | None = None
-    ) -> tuple[list[Predictions], list[Predictions]]:
-        """Each layer's predictions for the queries that reached it, and for the denoising queries."""
+    ) -> tuple[list[Predictions], list[Predictions], list[Tensor]]:
+        """Each layer's predictions for the queries that reached it, those for denoising, and the former's pool rows."""
         settings = self.settings
         places, pools = queries.kinds.shape[1], (queries.kinds != QueryKind.PADDING).sum(1, keepdim=True)
         groups = queries.kinds[:, :0] if denoising is None else denoising.groups
@@ -37,7 +37,8 @@ class Decoder(nn.Module):
         if denoising is not None:
             queries = Queries.join([denoising.queries, queries])
 
-        found, denoised = [], []
+        found, denoised, pool_rows = [], [], []
+        origins = torch.arange(places, device=pools.device).expand(len(pools), -1)
         for layer, heads, share in zip(self.layers, self.heads, (*settings.kept_shares, None), strict=True):
             anchors = queries.boxes.detach()
             state = layer(queries, self.box_position(anchors), _hidden(queries.kinds, groups), memory)
@@ -45,16 +46,18 @@ class Decoder(nn.Module):
             # The loss reaches the previous layer's box too, but no further back.
             predictions = Predictions(logits, refine(queries.boxes, deltas, settings.box_update), queries.kinds)
             found.append(Predictions(*(column[:, first:] for column in predictions)))
+            pool_rows.append(origins)
             if denoising is not None:
                 denoised.append(Predictions(*(column[:, :first] for column in predictions)))
             queries = queries._replace(state=state, boxes=refine(anchors, deltas, settings.box_update))
             if share is not None and share < 1:
                 rows, live = survivors(found[-1], pools, places, share, settings.reserved if self.training else 0)
+                origins = origins.gather(1, rows)
                 in_front = torch.arange(first, device=rows.device).expand(len(rows), -1)
                 queries = queries.take(torch.cat([in_front, first + rows], 1))
                 live = functional.pad(live, (first, 0), value=True)
                 queries = queries._replace(kinds=torch.where(live, queries.kinds, int(QueryKind.PADDING)))
-        return found, denoised
+        return found, denoised, pool_rows
 
 
 def _hidden(kinds: Tensor, denoising_groups: Tensor) -> Tensor:

@@ -48,8 +48,8 @@ class Network(nn.Module):
         if self.learned_queries is not None:
             groups.append(self.learned_queries(memory.features.shape[0]))
         denoising = self.denoising_queries(targets, denoising_pairs) if targets and denoising_pairs else None
-        layers, denoised = self.decoder(Queries.join(groups), memory, denoising)
-        return Outputs(layers, denoised, None if denoising is None else denoising.targets, tokens)
+        layers, denoised, pool_rows = self.decoder(Queries.join(groups), memory, denoising)
+        return Outputs(layers, denoised, None if denoising is None else denoising.targets, tokens, pool_rows)
 
 
 def _anchors(width: int, height: int, level: int, device: torch.device) -> Tensor:

@@ -52,3 +52,4 @@ class Outputs(NamedTuple):
     denoised: list[Predictions]  # likewise, and only in training
     denoising_targets: Tensor | None  # [B, 2 * pairs] the target that each should find, or -1
     tokens: TokenPredictions | None
+    pool_rows: list[Tensor]  # [B, Q] for each layer: where its queries stood in the first layer

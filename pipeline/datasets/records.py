@@ -54,10 +54,14 @@ class Sample:
 
     def load(self) -> Image.Image:
         """The upright RGB pixels. Raises ImageError unless they have the size that the labels refer to."""
-        image = load_image(self.path)
-        if image.size != (self.width, self.height):
-            raise ImageError(f"{self.path}: {size_mismatch(image.size, (self.width, self.height))}")
-        return image
+        return load_sized(self.path, (self.width, self.height))
+
+
+def load_sized(path: Path, size: tuple[int, int]) -> Image.Image:
+    image = load_image(path)
+    if image.size != size:
+        raise ImageError(f"{path}: {size_mismatch(image.size, size)}")
+    return image
 
 
 def size_mismatch(actual: tuple[int, int], labelled: tuple[int, int]) -> str:

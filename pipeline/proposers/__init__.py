@@ -1,6 +1,6 @@
 """Models that propose boxes, scores and appearance embeddings, behind one interface."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ...configs.settings import ProposerSettings
 from ..hardware import Hardware
@@ -11,9 +11,9 @@ REVISION = 1  # raise it when a change here alters the proposals, so that old on
 
 
 def load_proposer(
-    weights: Weights, phrases: Mapping[str, str], settings: ProposerSettings, hardware: Hardware
+    weights: Weights, phrases: Mapping[str, Sequence[str]], settings: ProposerSettings, hardware: Hardware
 ) -> Proposer:
-    """`phrases` maps each class, in order, to the text that stands for it."""
+    """`phrases` maps each class, in order, to the texts that stand for it."""
     # Imported here, as transformers takes seconds to load and a filled cache needs none of it.
     match weights.model_type:
         case "grounding-dino" | "mm-grounding-dino":

@@ -1,10 +1,10 @@
 """Detectors with a fixed list of classes: DETR, RT-DETR, D-FINE and their relatives."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
-from PIL.Image import Image
+from torch import Tensor
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from ...configs.errors import SettingsError
@@ -33,19 +33,19 @@ _SYNONYMS = {
 
 class ClosedSetProposer(Proposer):
     def __init__(
-        self, weights: Weights, phrases: Mapping[str, str], settings: ProposerSettings, hardware: Hardware
+        self, weights: Weights, phrases: Mapping[str, Sequence[str]], settings: ProposerSettings, hardware: Hardware
     ) -> None:
-        super().__init__(settings)
+        super().__init__(phrases, settings, hardware)
         self._weights, self._device = weights, hardware.device
-        self._processor = weights.load_processor(AutoImageProcessor)
+        self.processor = weights.load_processor(AutoImageProcessor)
         self._model = weights.load_model(AutoModelForObjectDetection).to(self._device)
         if (backbone := getattr(self._model.base_model, "backbone", None)) is not None:
             lower_precision(backbone, hardware)
         self._label_count = self._model.config.num_labels
-        self._columns = torch.tensor(self._match_labels(phrases), device=self._device)
+        self._columns = torch.tensor(self._match_labels(), device=self._device)
 
-    def _match_labels(self, phrases: Mapping[str, str]) -> list[int]:
-        """Each class's column among the model's labels; the one past the last is all zeros."""
+    def _match_labels(self) -> list[int]:
+        """Each phrase's column among the model's labels; the one past the last is all zeros."""
         labels = {plain(label): int(index) for index, label in self._model.config.id2label.items()}
         meanings = {_SYNONYMS.get(label, label): index for label, index in labels.items()}
 
@@ -53,13 +53,13 @@ class ClosedSetProposer(Proposer):
             return labels.get(text, meanings.get(_SYNONYMS.get(text, text)))
 
         columns, uncovered = [], []
-        for name, phrase in phrases.items():
+        for name, phrase in self.phrases:
             column = find(phrase)
             if column is None and name in self.settings.prompts:
                 raise SettingsError(f"{self._weights.name} has no class {phrase!r}. {suggest(phrase, labels)}")
             if column is None:
                 column = find(plain(name))
-            if column is None:
+            if column is None and name not in uncovered:
                 uncovered.append(name)
             columns.append(self._label_count if column is None else column)
         if uncovered:
@@ -70,14 +70,13 @@ class ClosedSetProposer(Proposer):
             )
         return columns
 
-    def candidates(self, image: Image) -> Candidates:
-        inputs = self._processor(images=image, return_tensors="pt", input_data_format="channels_first")
-        outputs = self._model(pixel_values=inputs["pixel_values"].to(self._device))
-        logits, states = outputs.logits[0], outputs.last_hidden_state
-        if states is None or states.ndim != 3 or logits.shape[1] - self._label_count not in (0, 1):
+    def candidates(self, pixels: Tensor) -> list[Candidates]:
+        outputs = self._model(pixel_values=pixels)
+        logits, states = outputs.logits, outputs.last_hidden_state
+        if states is None or states.ndim != 3 or logits.shape[2] - self._label_count not in (0, 1):
             raise self._weights.unusable("it does not give one embedding and one row of class scores per query")
-        has_no_object_column = logits.shape[1] > self._label_count
-        scores = logits.softmax(1)[:, :-1] if has_no_object_column else logits.sigmoid()
-        scores = torch.nn.functional.pad(scores, (0, 1))[:, self._columns]
+        has_no_object_column = logits.shape[2] > self._label_count
+        scores = logits.softmax(2)[..., :-1] if has_no_object_column else logits.sigmoid()
+        wanted = torch.nn.functional.pad(scores, (0, 1))[..., self._columns]
         # YOLOS keeps its patch tokens in front of the queries.
-        return Candidates(outputs.pred_boxes[0], scores, states[0, -len(logits) :])
+        return Candidates.of_batch(outputs.pred_boxes, wanted, states[:, -logits.shape[1] :], scores.amax(2))

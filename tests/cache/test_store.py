@@ -2,17 +2,19 @@ import errno
 import fcntl
 import json
 import multiprocessing
+import shutil
 from dataclasses import replace
 
 import h5py
 import numpy as np
 import pytest
 from PIL import Image
-from toy_world import assert_same_priors, colour_priors, draw_image, tiny_settings, variant
+from toy_world import assert_same_priors, colour_priors, draw_image, store, tiny_settings, variant
 
 from damm.cache import PriorCache, choose_variant
+from damm.cache.files import locked
 from damm.cache.shards import write_shard
-from damm.cache.store import writing
+from damm.cache.store import CacheWriter, holding
 from damm.configs.errors import CacheError, DammError
 from damm.configs.loading import load_settings
 
@@ -22,13 +24,6 @@ def records():
     random = np.random.default_rng(0)
     images = [Image.new("RGB", (9, 9)), *(draw_image(random)[0] for _ in range(5))]
     return {f"{number:032x}": colour_priors(image, false_priors=number % 2) for number, image in enumerate(images)}
-
-
-def store(folder, records, kind=None, save_seconds=60):
-    with writing(folder, kind or variant(), {"device": "cpu"}, save_seconds) as writer:
-        for key, priors in records.items():
-            writer.add(key, priors)
-    return PriorCache(folder, kind or variant())
 
 
 @pytest.mark.parametrize(("save_seconds", "shards"), [(60, 2), (0, 12)])
@@ -66,7 +61,6 @@ def test_no_flipped_byte_is_read_as_good(tmp_path, records):
                     assert_same_priors(cache[key], priors)
             except CacheError:
                 caught += 1
-            cache.close()
         shard.write_bytes(intact)
     assert caught > 20
 
@@ -76,8 +70,8 @@ def test_a_writer_sets_damage_aside_and_clears_partial_files(tmp_path, records):
     shard = next(tmp_path.glob("polygons-*/*.h5"))
     shard.write_bytes(shard.read_bytes()[:-9])
     (shard.parent / ".killed.partial").write_bytes(b"half")
-    with writing(tmp_path, variant(), {}) as writer:
-        assert all(key not in writer and writer.proposals(key) is not None for key in records)
+    cache = store(tmp_path, {})
+    assert all(key not in cache and cache.proposals(key) is not None for key in records)
     assert {path.suffix for path in shard.parent.iterdir()} == {".damaged", ".json"}
 
 
@@ -92,8 +86,8 @@ def test_polygons_never_meet_other_boxes_than_their_own(tmp_path, records):
 
 def test_work_survives_an_interruption(tmp_path, records):
     key = list(records)[1]
-    with pytest.raises(KeyboardInterrupt), writing(tmp_path, variant(), {}) as writer:
-        writer.add(key, records[key])
+    with pytest.raises(KeyboardInterrupt), CacheWriter(store(tmp_path, {}), {}, 60) as writer:
+        writer.add({key: records[key]})
         raise KeyboardInterrupt
     assert key in PriorCache(tmp_path)
 
@@ -112,21 +106,61 @@ def test_a_failed_write_publishes_nothing(tmp_path, monkeypatch, records):
 
 def test_a_second_writer_is_refused_but_a_reader_is_not(tmp_path, records):
     store(tmp_path, records)
-    with writing(tmp_path, variant(), {}):
+    with holding(tmp_path, variant()):
         assert "0" * 32 in PriorCache(tmp_path)
-        with pytest.raises(DammError, match="Another process"), writing(tmp_path, variant(), {}):
+        with pytest.raises(DammError, match="Another process"), holding(tmp_path, variant()):
             pass
 
 
-def test_without_locks_reading_works_and_writing_names_the_remedy(tmp_path, records, monkeypatch):
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS])
+def test_without_locks_a_cache_works_and_a_run_folder_names_the_remedy(tmp_path, records, monkeypatch, number):
     def no_locks(*_):
-        raise OSError(errno.ENOLCK, "No locks available")
+        raise OSError(number, "No locks available")
 
-    store(tmp_path, records)
     monkeypatch.setattr(fcntl, "flock", no_locks)
-    assert len(PriorCache(tmp_path)[list(records)[1]])
-    with pytest.raises(DammError, match="local disk"):
-        store(tmp_path, records)
+    (tmp_path / ".lock").write_text("left by a job that was killed on another machine")
+    assert len(store(tmp_path, records)[list(records)[1]])
+    with pytest.raises(DammError, match="local disk"), locked(tmp_path):
+        pass
+
+
+def test_a_slow_image_does_not_hold_finished_ones_past_the_saving_interval(tmp_path, records, monkeypatch):
+    clock = [0]
+    monkeypatch.setattr("damm.cache.store.time.monotonic", lambda: clock[0])
+    writer, stored = CacheWriter(store(tmp_path, {}), {}, 60), []
+    for key, priors in records.items():
+        clock[0] += 25
+        writer.add({key: priors})
+        stored.append(sum(one in PriorCache(tmp_path) for one in records))
+    assert stored == [0, 2, 2, 4, 4, 6]
+
+
+def test_of_two_computations_of_an_image_the_one_with_polygons_is_read(tmp_path, records):
+    key = list(records)[1]
+    for shift in range(1, 6):
+        moved = replace(records[key].proposals, boxes=records[key].proposals.boxes + shift)
+        store(tmp_path, {key: replace(records[key], proposals=moved)}, variant().model_copy(update={"id": "b" * 16}))
+    assert_same_priors(store(tmp_path, {key: records[key]})[key], records[key])
+
+
+def test_a_copy_is_read_without_writing_to_it(tmp_path, records):
+    store(tmp_path / "cache", records)
+    copy = shutil.copytree(tmp_path / "cache", tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
+    shutil.rmtree(tmp_path / "cache")
+    before = {path: path.stat().st_mtime_ns for path in [copy, *copy.rglob("*")]}
+    for path in before:
+        path.chmod(0o555)
+    for key, priors in records.items():
+        assert_same_priors(PriorCache(copy)[key], priors)
+    assert before == {path: path.stat().st_mtime_ns for path in [copy, *copy.rglob("*")]}
+
+
+def test_a_damaged_manifest_is_named_and_hides_no_other_variant(tmp_path, caplog):
+    store(tmp_path, {}, variant("a"))
+    store(tmp_path, {}, variant("b"))
+    (tmp_path / f"polygons-{'a' * 16}" / "variant.json").write_text("{")
+    assert choose_variant(tmp_path).id == "b" * 16
+    assert "variant.json is damaged" in caplog.text
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -7,11 +7,10 @@ import time
 
 import numpy as np
 import pytest
-from toy_world import tiny_options, variant
+from toy_world import store, tiny_options, variant
 from typer.testing import CliRunner
 
 from damm.cache import Polygons, Priors, Proposals, content_key, list_variants
-from damm.cache.store import writing
 from damm.cli.main import app
 from damm.configs.errors import DatasetError, RunError, SettingsError
 
@@ -43,6 +42,7 @@ def modules_loaded_by(*arguments):
 
 def test_the_stages_find_each_other_unasked(root, tiny, tmp_path):
     models = ["--proposer", tiny("detr"), "--segmenter", tiny("sam2"), "--classes", "blue", "--device", "cpu"]
+    models += ["--set", "tiling.mode=never"]
     filled = damm("precompute", root, *models, "--json")
     assert filled.items() >= {"images": 7, "computed": 7, "reused": 0, "failed": 0, "priors": 70}.items()
     trained = damm("train", root / "annotations" / "..", *tiny_options(), "--json")
@@ -103,9 +103,9 @@ def test_a_model_of_visible_boxes_is_scored_against_visible_boxes(root, tmp_path
         (crowd / f"annotation_{split}.odgt").write_text(json.dumps({"ID": split, "gtboxes": [person]}))
     boxes = np.array([[10, 10, 50, 40]], np.float32)
     proposals = Proposals(boxes, np.ones((1, 1), np.float32), np.ones((1, 8), np.float16))
-    with writing(tmp_path / "runs/crowd/cache", variant(classes=("person",)), {}) as writer:
-        for path in crowd.rglob("*.png"):
-            writer.add(content_key(path), Priors(proposals, Polygons.from_rings([[]], [0], boxes)))
+    priors = Priors(proposals, Polygons.from_rings([[]], [0], boxes))
+    records = dict.fromkeys(map(content_key, crowd.rglob("*.png")), priors)
+    store(tmp_path / "runs/crowd/cache", records, variant(classes=("person",)))
     damm("train", crowd, "--format", "crowdhuman-visible", *tiny_options())
     scoring = ["eval", crowd, "--model", "runs/crowd/train", "--protocol", "coco", "--json"]
     assert damm(*scoring)["AP50"] == pytest.approx(100)

@@ -12,9 +12,8 @@ from damm.pipeline.polygons import MaskWindow, trace
 
 def rings_of(mask, origin=(0, 0), cell=(1, 1), image_size=(1000, 1000), **options):
     logits = np.where(mask, 5, -5).astype(np.float32) if mask.dtype != np.float32 else mask
-    return trace(
-        MaskWindow(logits, np.array(origin, float), np.array(cell, float), image_size, 1), PolygonSettings(**options)
-    )
+    mask = MaskWindow(logits, np.array(origin, float), np.array(cell, float), image_size, 1)
+    return trace([mask], PolygonSettings(**options))[0]
 
 
 def painted(*boxes):
@@ -71,3 +70,14 @@ def test_any_mask_gives_valid_rings_within_the_limits(seed, blur, max_vertices):
     for ring in rings:
         assert shapely.Polygon(ring).area > 0
         assert (ring >= 0).all() and (ring <= (140, 96)).all()
+
+
+def test_masks_traced_together_are_as_each_alone():
+    random, masks = np.random.default_rng(0), []
+    for blur in (1, 5, 15) * 6:
+        logits = cv2.blur(random.normal(size=(48, 48)).astype(np.float32), (blur, blur)) - random.choice([0, 0.1, 9])
+        masks.append(MaskWindow(logits, random.uniform(0, 9, 2), random.uniform(1, 4, 2), (140, 96), 1))
+    together = trace(masks, PolygonSettings())
+    assert {0, 4} <= set(map(len, together))
+    for mask, rings in zip(masks, together, strict=True):
+        assert [ring.tolist() for ring in rings] == [ring.tolist() for ring in trace([mask], PolygonSettings())[0]]

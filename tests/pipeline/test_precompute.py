@@ -17,7 +17,7 @@ from damm.pipeline.prior_maker import PriorMaker
 @pytest.fixture
 def fill(tiny, root, tmp_path):
     def run(root=root, cache="cache", limit=None, **changes):
-        models = {"proposer__model": tiny("detr"), "segmenter__model": tiny("sam2")}
+        models = {"proposer__model": tiny("detr"), "segmenter__model": tiny("sam2"), "tiling__mode": "never"}
         return precompute(open_dataset(root, limit=limit), tiny_settings(**models | changes), tmp_path / cache)
 
     return run
@@ -125,9 +125,9 @@ def test_ids_are_those_that_stored_caches_have(tmp_path):
     (tmp_path / "LICENSE.txt").unlink()
     assert first == PriorMaker(["car", "motor"], settings, {"motor": "Motorcycle"}).variant
     assert (first.phrases, first.proposals_id, first.id) == (
-        ("car", "motorcycle"),
-        "bcde22c3e6e5f95a",
-        "8cf76a2865a42f37",
+        (("car",), ("motorcycle",)),
+        "9f2e8a34ef0d078c",
+        "9498655818d5037a",
     )
 
 

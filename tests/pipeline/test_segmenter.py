@@ -1,3 +1,5 @@
+from collections import ChainMap
+
 import numpy as np
 import pytest
 import torch
@@ -19,7 +21,8 @@ def our_masks(folder, image, min_window, prepare=lambda model: None):
     hardware = Hardware(torch.device("cpu"), torch.float32)
     segmenter = Segmenter(find_weights(folder, "segmenter"), SegmenterSettings(min_window=min_window), hardware)
     prepare(segmenter._model)
-    masks = dict(segmenter.masks(segmenter.embed(image), BOXES))
+    embeddings = segmenter.embed([image.rotate(90, expand=True), image])
+    masks = ChainMap(*segmenter.masks(embeddings, BOXES, np.ones(len(BOXES), dtype=int)))
     return [masks[row] for row in range(len(BOXES))]
 
 

@@ -4,10 +4,9 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from toy_world import COLOURS, colour_priors, tiny_settings, variant
+from toy_world import COLOURS, colour_priors, store, tiny_settings
 
-from damm.cache import Polygons, PriorCache, content_key
-from damm.cache.store import writing
+from damm.cache import Polygons, content_key
 from damm.detector.inputs.batches import collate
 from damm.detector.inputs.outlines import place_polygons, resample
 from damm.detector.inputs.views import View
@@ -63,10 +62,8 @@ AUGMENTATIONS = {
 
 @pytest.fixture
 def batches(dataset, root, tmp_path):
-    with writing(tmp_path / "exact", variant(), {}) as writer:
-        for path in root.rglob("*.png"):
-            writer.add(content_key(path), colour_priors(Image.open(path)))
-    images = CachedSplit(dataset, "train", PriorCache(tmp_path / "exact"))
+    exact = {content_key(path): colour_priors(Image.open(path)) for path in root.rglob("*.png")}
+    images = CachedSplit(dataset, "train", store(tmp_path / "exact", exact))
 
     def make(**augment):
         changes = {f"augment__{key}": value for key, value in (NONE | augment).items()}

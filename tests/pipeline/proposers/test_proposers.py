@@ -24,7 +24,7 @@ def propose(folder, classes, dtype=torch.float32, **options):
     settings = ProposerSettings(model=folder, **{"threshold": 0} | options)
     phrases = choose_phrases(classes, {}, settings.prompts)
     hardware = Hardware(torch.device("cpu"), dtype)
-    return load_proposer(find_weights(folder, "proposer"), phrases, settings, hardware).propose(IMAGE)
+    return load_proposer(find_weights(folder, "proposer"), phrases, settings, hardware).look([IMAGE])[0].proposals
 
 
 def assert_agrees(proposals, theirs):
@@ -77,9 +77,9 @@ def test_grounding_dino_scores_each_class_over_its_own_tokens(tiny):
 def test_a_long_class_list_is_split_over_passes(tiny):
     folder, classes = tiny("grounding_dino"), [f"w{number} car" for number in range(25)]
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    prompts = build_prompts(choose_phrases(classes, {}, {}), tokenizer, 32)
+    prompts = build_prompts([(name, name) for name in classes], tokenizer, 32)
     assert [len(prompt.token_ids) for prompt in prompts] == [32, 32, 17]
-    assert sum(prompt.class_weights.sum(0) for prompt in prompts).tolist() == [1] * 25
+    assert sum(prompt.phrase_weights.sum(0) for prompt in prompts).tolist() == [1] * 25
     best_in_last_pass = propose(folder, classes[20:]).scores.max(0)
     np.testing.assert_allclose(propose(folder, classes).scores.max(0)[20:], best_in_last_pass, atol=1e-5)
 

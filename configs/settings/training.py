@@ -1,0 +1,45 @@
+"""The training recipe."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from .fields import PositiveShare, QueryCount, Section, Share
+
+
+class AugmentSettings(Section):
+    flip: Share = 0.5  # chance of a mirror image
+    zoom: tuple[PositiveFloat, PositiveFloat] = (0.7, 1.5)  # range of the random scale
+    colour: Annotated[float, Field(ge=0, lt=1)] = 0.3  # brightness, contrast and saturation jitter
+    mosaic: Share = 0.5  # chance of a canvas made of four crops around objects
+    mosaic_until: Share = 0.7  # share of the schedule with mosaics
+    prior_dropout: Share = 0.25  # chance that a canvas comes without its priors
+
+    @model_validator(mode="after")
+    def _zoom_is_a_range(self) -> Self:
+        if not 0.1 <= self.zoom[0] <= self.zoom[1] <= 10:
+            raise ValueError("zoom is [smallest, largest], between 0.1 and 10")
+        return self
+
+
+class TrainSettings(Section):
+    epochs: PositiveFloat = 72  # length of the schedule, unless `steps` or `minutes` is set
+    steps: PositiveInt | None = None  # length in optimiser steps
+    minutes: PositiveFloat | None = None  # length in minutes, turned once into steps
+    batch_size: PositiveInt = 8  # canvases in a step
+    learning_rate: PositiveFloat = 2e-4  # AdamW's peak rate
+    backbone_rate: PositiveFloat = 0.25  # the backbone's share of that rate
+    weight_decay: NonNegativeFloat = 0.01  # on matrices and kernels
+    max_gradient_norm: PositiveFloat = 0.1  # gradients are clipped to this
+    warmup: Share = 0.03  # share of the schedule over which the rate rises
+    ema_span: PositiveShare = 0.05  # share of the schedule that the weight average remembers
+    denoising: QueryCount = 100  # pairs of contrastive denoising queries in a canvas
+    validations: NonNegativeInt = 10  # points on the validation curve
+    validation_images: PositiveInt = 500  # most images that such a point looks at
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0  # decides every random draw
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.steps is not None and self.minutes is not None:
+            raise ValueError("give steps or minutes, not both")
+        return self

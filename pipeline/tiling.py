@@ -1,0 +1,98 @@
+"""A closer look at images whose objects are too small or too many for one pass of the proposer."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+from ..cache.priors import Proposals
+from ..configs.settings import TilingSettings
+from .proposers.base import Proposer, Sighting
+
+_LOWEST_ZOOM = 0.6  # an image that the proposer shrinks further is much larger than its input
+_LOWEST_TILE_ZOOM = 0.8
+_HIGHEST_BUSY_SHARE = 0.6
+_EDGE = 0.01  # of a tile; a box that ends this near a seam was cut by it
+_SAME_OBJECT_IOU = 0.5
+
+
+def propose(proposer: Proposer, images: Sequence[Image], settings: TilingSettings) -> list[Proposals]:
+    """Each image's proposals from the whole of it and, where that falls short, from overlapping tiles too."""
+    found = []
+    for image, whole in zip(images, proposer.look(images), strict=True):
+        if settings.mode == "never" or (settings.mode == "auto" and not needs_tiles(whole)):
+            found.append(whole.proposals)
+            continue
+        tiles = place_tiles(image.size, proposer.input_side, settings)
+        looks = proposer.look([image.crop(tuple(tile)) for tile in tiles.tolist()])
+        found.append(merge(whole.proposals, [look.proposals for look in looks], tiles, proposer.settings.max_priors))
+    return found
+
+
+def needs_tiles(whole: Sighting) -> bool:
+    return whole.zoom < _LOWEST_ZOOM or whole.busy_share > _HIGHEST_BUSY_SHARE
+
+
+def place_tiles(size: tuple[int, int], input_side: int, settings: TilingSettings) -> NDArray[np.int64]:
+    """[T, 4] xyxy tiles of one size that cover the image, about square and at most half its size across."""
+    lengths, overlap = np.array(size), settings.overlap
+    side = min(input_side / _LOWEST_TILE_ZOOM, np.sqrt(lengths.prod()) / 2)
+    while (counts := np.round((lengths / side - overlap) / (1 - overlap)).clip(1)).prod() > settings.max_tiles:
+        side *= 1.05
+    sides = np.ceil(lengths / (counts - (counts - 1) * overlap) - 1e-6)
+    starts = (np.linspace(0, last, int(count)).round() for last, count in zip(lengths - sides, counts, strict=True))
+    corners = np.stack(np.meshgrid(*starts), -1).reshape(-1, 2)
+    return np.hstack([corners, corners + sides]).astype(np.int64)
+
+
+def merge(whole: Proposals, tiled: Sequence[Proposals], tiles: NDArray[np.int64], most: int) -> Proposals:
+    """The `most` best objects, each once, in whole-image pixels. `tiled` are in the pixels of their `tiles` [T, 4].
+
+    The best box takes those of its class that agree with it. One that a seam cut is compared only within its tile,
+    and grows to the best uncut box among them, or else to the union of the pieces.
+    """
+    found = Proposals.join([whole, *(one.moved(tile[:2]) for one, tile in zip(tiled, tiles, strict=True))])
+    looks = np.repeat(np.arange(len(tiles) + 1), [len(whole), *map(len, tiled)])
+    image = np.array([0, 0, *tiles[:, 2:].max(0)])
+    views = np.vstack([image, tiles])[looks]
+    margins = _EDGE * np.tile(views[:, 2:] - views[:, :2], 2)
+    cut_sides = (np.abs(found.boxes - views) < margins) & (views != image)
+    limits = np.where(cut_sides, views, image)  # as far as each box could have reached
+
+    order = np.argsort(-found.scores.max(1), kind="stable")
+    found, looks, limits, is_cut = found[order], looks[order], limits[order], cut_sides.any(1)[order]
+    class_ids, free, leaders, boxes = found.scores.argmax(1), np.ones(len(found), dtype=bool), [], []
+    while len(leaders) < most and free.any():
+        members = [int(free.argmax())]
+        free[members[0]], box, limit = False, found.boxes[members[0]], limits[members[0]]
+        while True:
+            rows = np.flatnonzero(free & (class_ids == class_ids[members[0]]) & (looks != looks[members[0]]))
+            rows = rows[_iou(_within(box, limits[rows]), _within(found.boxes[rows], limit)) > _SAME_OBJECT_IOU]
+            free[rows] = False
+            members += rows.tolist()
+            if not len(rows) or (limit == image).all():
+                break
+            uncut = [row for row in members if not is_cut[row]]
+            box, limit = (_union(column[uncut[:1] or members]) for column in (found.boxes, limits))
+        leaders.append(members[0])
+        boxes.append(box)
+    return replace(found[np.array(leaders, dtype=int)], boxes=np.array(boxes, dtype=np.float32).reshape(-1, 4))
+
+
+def _within(boxes: NDArray[Any], limits: NDArray[Any]) -> NDArray[Any]:
+    return np.minimum(np.maximum(boxes, limits[..., [0, 1, 0, 1]]), limits[..., [2, 3, 2, 3]])
+
+
+def _union(boxes: NDArray[Any]) -> NDArray[Any]:
+    return np.concatenate([boxes[:, :2].min(0), boxes[:, 2:].max(0)])
+
+
+def _iou(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    """[N] for [N, 4] boxes, row by row."""
+    shared, *own = (
+        (one[:, 2] - one[:, 0]) * (one[:, 3] - one[:, 1]) for one in (_within(first, second), first, second)
+    )
+    return shared / np.maximum(own[0] + own[1] - shared, 1e-9)
