@@ -1,5 +1,7 @@
 """The usual script: detect, run SAM on all boxes, make full-size masks, trace their contours."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 import torch
@@ -7,8 +9,9 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 from transformers import (
     AutoConfig,
-    AutoImageProcessor,
     AutoModelForObjectDetection,
+    AutoModelForZeroShotObjectDetection,
+    AutoProcessor,
     Sam2Model,
     Sam2Processor,
     SamModel,
@@ -24,8 +27,10 @@ class PlainRecipe:
     def __init__(self, proposer: str, segmenter: str, hardware: Hardware) -> None:
         self.hardware = hardware
         self.memory_format = torch.contiguous_format if hardware.dtype == torch.float32 else torch.channels_last
-        self.detector_processor = AutoImageProcessor.from_pretrained(proposer)
-        self.detector = AutoModelForObjectDetection.from_pretrained(proposer).eval()
+        self.takes_text = AutoConfig.from_pretrained(proposer).model_type == "grounding-dino"
+        family = AutoModelForZeroShotObjectDetection if self.takes_text else AutoModelForObjectDetection
+        self.detector_processor = AutoProcessor.from_pretrained(proposer)
+        self.detector = family.from_pretrained(proposer).eval()
         is_sam2 = AutoConfig.from_pretrained(segmenter).model_type != "sam"
         self.sam_processor = (Sam2Processor if is_sam2 else SamProcessor).from_pretrained(segmenter)
         self.sam = (Sam2Model if is_sam2 else SamModel).from_pretrained(segmenter).eval()
@@ -33,12 +38,19 @@ class PlainRecipe:
             model.to(hardware.device, memory_format=self.memory_format)
 
     @torch.inference_mode()
-    def detect(self, image: Image, threshold: float) -> NDArray[np.float32]:
-        pixels = self.detector_processor(images=image, return_tensors="pt")["pixel_values"]
+    def detect(self, image: Image, classes: Sequence[str], threshold: float = 0.05) -> NDArray[np.float32]:
+        processor, text = self.detector_processor, {"text": ". ".join(classes) + "."} if self.takes_text else {}
+        inputs = processor(images=image, return_tensors="pt", **text).to(self.hardware.device)
+        inputs["pixel_values"] = inputs["pixel_values"].contiguous(memory_format=self.memory_format)
         with self.hardware.autocast():
-            outputs = self.detector(pixels.to(self.hardware.device, memory_format=self.memory_format))
-        found = self.detector_processor.post_process_object_detection(outputs, threshold, [image.size[::-1]])[0]
-        return found["boxes"].float().cpu().numpy()
+            outputs = self.detector(**inputs)
+        finishing = processor.image_processor if self.takes_text else processor
+        return (
+            finishing.post_process_object_detection(outputs, threshold, [image.size[::-1]])[0]["boxes"]
+            .float()
+            .cpu()
+            .numpy()
+        )
 
     @torch.inference_mode()
     def outline(self, image: Image, boxes: NDArray[np.float32]) -> list[list[NDArray[np.int32]]]:

@@ -1,4 +1,7 @@
-"""IoU of our polygons, and of the plain recipe's, with a COCO file's masks. Both are prompted with the true boxes."""
+"""IoU with a COCO file's masks of our polygons, preset by preset, and of the usual SAM ViT-B script's.
+
+All are prompted with the true boxes.
+"""
 
 from pathlib import Path
 
@@ -22,11 +25,13 @@ def main(
     images: Path,
     limit: int = 50,
     proposer: str = "facebook/detr-resnet-50",
-    segmenter: str = "facebook/sam2.1-hiera-tiny",
+    usual_segmenter: str = "facebook/sam-vit-base",
+    presets: str = "boxes,fast,base,fine",
 ) -> None:
-    settings = load_settings(overrides={"proposer.model": proposer, "segmenter.model": segmenter})
-    ours = PriorMaker(["person"], settings)
-    plain = PlainRecipe(proposer, segmenter, Hardware(find_hardware(settings.machine).device, torch.float32))
+    settings = {name: load_settings(name, overrides={"proposer.model": proposer}) for name in presets.split(",")}
+    makers = {f"damm, {name}": PriorMaker(["person"], one) for name, one in settings.items()}
+    device = find_hardware(load_settings().machine).device
+    plain = PlainRecipe(proposer, usual_segmenter, Hardware(device, torch.float32))
     coco = COCO(annotations)
     ious, vertices = [], []
     entries = coco.loadImgs(sorted(coco.getImgIds())[:limit])
@@ -35,19 +40,17 @@ def main(
         objects = coco.loadAnns(coco.getAnnIds(entry["id"], iscrowd=False))
         boxes = np.array([one["bbox"] for one in objects], dtype=np.float32).reshape(-1, 4)
         boxes[:, 2:] += boxes[:, :2]
-        outlines = zip(objects, ours.outline(image, boxes).rings(), plain.outline(image, boxes), strict=True)
-        for one, rings, contours in outlines:
-            our_mask = rle.merge(
-                rle.frPyObjects([ring.flatten().tolist() for ring in rings], image.height, image.width)
-            )
+        outlines = [maker.outline([image], [boxes])[0].rings() for maker in makers.values()]
+        for one, contours, *polygons in zip(objects, plain.outline(image, boxes), *outlines, strict=True):
+            flat = ([ring.flatten().tolist() for ring in rings] for rings in polygons)
+            masks = [rle.merge(rle.frPyObjects(rings, image.height, image.width)) for rings in flat]
             # Contours are pixel indices, so they are filled as such, edge included.
-            filled = cv2.fillPoly(np.zeros(image.size[::-1], np.uint8), contours, 1)
-            masks = [our_mask, rle.encode(np.asfortranarray(filled))]
+            masks.append(rle.encode(np.asfortranarray(cv2.fillPoly(np.zeros(image.size[::-1], np.uint8), contours, 1))))
             ious.append(rle.iou(masks, [coco.annToRLE(one)], [False])[:, 0])
-            vertices.append([sum(map(len, rings)), sum(map(len, contours))])
-    print(f"{len(ious)} objects in {len(entries)} images, {segmenter}")
-    for name, iou, count in zip(("damm", "plain"), np.mean(ious, 0), np.mean(vertices, 0), strict=True):
-        print(f"{name:6} mean IoU {iou:.4f}, {count:.0f} vertices an object")
+            vertices.append([sum(map(len, rings)) for rings in (*polygons, contours)])
+    print(f"{len(ious)} objects in {len(entries)} images")
+    for name, iou, count in zip([*makers, "plain"], np.mean(ious, 0), np.mean(vertices, 0), strict=True):
+        print(f"{name:12} mean IoU {iou:.4f}, {count:.0f} vertices an object")
 
 
 if __name__ == "__main__":

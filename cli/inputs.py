@@ -1,15 +1,19 @@
 """From options to settings, datasets and caches. Commands import this when they run, to keep `--help` quick."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from ..cache import PriorCache, choose_variant
 from ..configs.errors import SettingsError
-from ..configs.loading import load_settings, parse_assignments
+from ..configs.loading import load_settings, parse_assignments, read_prompts, split_presets
 from ..configs.settings import Settings
+from ..configs.settings.priors import split_phrases
 from ..pipeline.cached_split import default_folder
 from ..pipeline.datasets import Dataset, open_dataset
 from .options import class_names
+
+log = logging.getLogger(__name__)
 
 _KEYS = {
     "proposer": "proposer.model",
@@ -24,7 +28,7 @@ def read_settings(
     preset: str | None,
     config: Path | None,
     assignments: list[str] | None,
-    prompts: list[str] | None = None,
+    prompts: dict[str, list[str]] | None = None,
     *,
     suit_hardware: bool = False,
     defaults: dict[str, Any] | None = None,
@@ -34,20 +38,28 @@ def read_settings(
     overrides |= {_KEYS[flag]: value for flag, value in flags.items() if value is not None}
     layers = [defaults or {}, overrides]
     if prompts:
-        layers.append({"proposer.prompts": dict(map(_class_and_phrase, prompts))})
+        layers.append({"proposer.prompts": prompts})
     settings = load_settings(preset or "base", config, *layers)
-    if preset is None and suit_hardware:
+    if suit_hardware and not (preset and split_presets(preset)[0]):
         from ..pipeline.hardware import find_hardware
 
-        return load_settings(find_hardware(settings.machine).preset, config, *layers)
+        return load_settings(",".join(filter(None, [find_hardware(settings.machine).preset, preset])), config, *layers)
     return settings
 
 
-def _class_and_phrase(prompt: str) -> tuple[str, str]:
-    name, _, phrase = (part.strip() for part in prompt.partition("="))
-    if not (name and phrase):
-        raise SettingsError(f"--prompt {prompt} needs a class and a phrase, as in --prompt pedestrian=person.")
-    return name, phrase
+def gather_prompts(file: Path | None, given: list[str] | None, classes: list[str] | None) -> dict[str, list[str]]:
+    """Each `--prompt` adds phrases to a class, and together they replace the file's."""
+    prompts = read_prompts(file) if file else {}
+    wanted = set(map(str.casefold, classes or prompts))
+    if unused := [name for name in prompts if name.casefold() not in wanted]:
+        log.info("%s: left out, as they are not among --classes: %s", file, ", ".join(unused))
+    added: dict[str, list[str]] = {}
+    for prompt in given or []:
+        name, _, text = (part.strip() for part in prompt.partition("="))
+        if not (name and split_phrases(text)):
+            raise SettingsError(f"--prompt {prompt} needs a class and a phrase, as in --prompt pedestrian=person.")
+        added.setdefault(name, []).extend(split_phrases(text))
+    return {name: phrases for name, phrases in prompts.items() if name.casefold() in wanted} | added
 
 
 def cache_folder(dataset: Path, cache: Path | None) -> Path:

@@ -15,6 +15,8 @@ from .precompute import precompute
 from .run import run
 from .train import train
 
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
 app = typer.Typer(
     help="Train an object detector for street, traffic and drone images from cached priors.",
     no_args_is_help=True,
@@ -40,6 +42,8 @@ def _say(message: str) -> None:
 
 
 def _stop(number: int, _: object) -> None:
+    for again in _STOP_SIGNALS:  # Slurm and torchrun each send one, and the second must not cut the saving short
+        signal.signal(again, signal.SIG_IGN)
     _say("Stopped. The same command continues from here.")
     sys.exit(128 + number)  # unwinds, so that finished work is stored and locks are released
 
@@ -48,7 +52,7 @@ def main() -> None:
     logger = logging.getLogger("damm")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [_Messages()], False
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _STOP_SIGNALS:
         signal.signal(number, _stop)
     try:
         app()

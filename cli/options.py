@@ -15,11 +15,15 @@ Protocol = Annotated[str | None, Option("--protocol", metavar="NAME", help="How 
 Cache = Annotated[Path | None, Option("--cache", metavar="DIR", help="Where the priors are; runs/DATASET/cache.")]
 Variant = Annotated[str | None, Option("--variant", metavar="ID", help="Which priors, if the cache has several.")]
 RunOut = Annotated[Path | None, Option("--out", metavar="DIR", help="The run's folder; runs/DATASET/train.")]
-Proposer = Annotated[str | None, Option("--proposer", metavar="MODEL", help="Hub name or folder; Grounding DINO.")]
-Segmenter = Annotated[str | None, Option("--segmenter", metavar="MODEL", help="Hub name or folder; SAM 2.1 tiny.")]
+Proposer = Annotated[str | None, Option("--proposer", metavar="MODEL", help="Hub name or path; Grounding DINO.")]
+Segmenter = Annotated[str | None, Option("--segmenter", metavar="MODEL", help="Hub name, path or none; SAM 2.1.")]
 Prompts = Annotated[list[str] | None, Option("--prompt", metavar="CLASS=PHRASE", help="What to look for, by class.")]
+PromptFile = Annotated[Path | None, Option("--prompts", metavar="FILE", help="YAML or JSON: the phrases by class.")]
 Threshold = Annotated[float | None, Option("--threshold", metavar="SCORE", help="Lowest score that makes a prior.")]
-Preset = Annotated[str | None, Option("--preset", metavar="NAME", help="small or base; chosen by the hardware.")]
+Preset = Annotated[
+    str | None,
+    Option("--preset", metavar="A,B", help="The detector's (small, base...), the priors' (boxes, fast, fine) or both."),
+]
 Config = Annotated[Path | None, Option("--config", metavar="FILE", help="A YAML file of settings.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="Change one setting.")]
 Minutes = Annotated[float | None, Option("--minutes", metavar="N", help="Fit the whole schedule into N minutes.")]

@@ -10,6 +10,7 @@ def precompute(
     proposer: options.Proposer = None,
     segmenter: options.Segmenter = None,
     prompts: options.Prompts = None,
+    prompt_file: options.PromptFile = None,
     threshold: options.Threshold = None,
     cache: options.Cache = None,
     limit: options.Limit = None,
@@ -25,13 +26,16 @@ def precompute(
     from . import inputs
 
     flags = {"proposer": proposer, "segmenter": segmenter, "threshold": threshold, "device": device}
-    settings = inputs.read_settings(preset, config, assignments, prompts, suit_hardware=False, **flags)
     names = options.class_names(classes)
+    phrases = inputs.gather_prompts(prompt_file, prompts, names)
+    settings = inputs.read_settings(preset, config, assignments, phrases, suit_hardware=False, **flags)
     dataset = inputs.open_dataset(path, format=format, classes=names, frame_step=frame_step, limit=limit)
 
     from ..pipeline.precompute import precompute
 
     summary = precompute(dataset, settings, inputs.cache_folder(path, cache))
+    if summary.rank:
+        return  # the first rank reports; torchrun would stop it if another failed before then
     print_json(summary.as_json()) if as_json else print(describe_precompute(summary))
     if summary.failed:
         raise typer.Exit(1)

@@ -2,6 +2,8 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import typer
+
 from . import options
 from .output import describe_precompute, print_run
 
@@ -21,6 +23,7 @@ def run(
     proposer: options.Proposer = None,
     segmenter: options.Segmenter = None,
     prompts: options.Prompts = None,
+    prompt_file: options.PromptFile = None,
     threshold: options.Threshold = None,
     preset: options.Preset = None,
     config: options.Config = None,
@@ -38,8 +41,9 @@ def run(
     from . import inputs
 
     flags = {"proposer": proposer, "segmenter": segmenter, "threshold": threshold, "minutes": minutes, "device": device}
-    settings = inputs.read_settings(preset, config, assignments, prompts, suit_hardware=True, **flags)
     names = options.class_names(classes)
+    phrases = inputs.gather_prompts(prompt_file, prompts, names)
+    settings = inputs.read_settings(preset, config, assignments, phrases, suit_hardware=True, **flags)
     dataset = inputs.open_dataset(path, format=format, classes=names, frame_step=frame_step, limit=limit)
     summary, _ = run_stages(dataset, settings, inputs.cache_folder(path, cache), inputs.run_folder(path, out), protocol)
     print_run(summary, as_json)
@@ -58,5 +62,7 @@ def run_stages(
     check_trainable(dataset, variant, settings, out, protocol)  # now, rather than after hours of precompute
     needed = replace(dataset, splits={name: dataset.splits[name] for name in ("train", "val")})
     priors = precompute(needed, settings, cache)
+    if priors.rank:
+        raise typer.Exit  # training takes one process
     log.info("%s", describe_precompute(priors))
     return train(dataset, priors.cache, settings, out, protocol), priors.cache

@@ -10,10 +10,13 @@ from pydantic import ValidationError
 
 from .errors import SettingsError
 from .settings import Settings
+from .settings.priors import split_phrases
 from .spelling import suggest
 from .text_yaml import TextLoader
 
-PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
+_PRESET_FOLDER = Path(__file__).parent / "presets"
+PRESETS = {path.stem: path for path in sorted(_PRESET_FOLDER.glob("*.yaml"))}
+PRIOR_PRESETS = {path.stem: path for path in sorted(_PRESET_FOLDER.glob("priors/*.yaml"))}
 MAX_CHARACTERS = 1_000_000
 MAX_NESTING = 8
 
@@ -27,10 +30,12 @@ def load_settings(
     *layers: Mapping[str, Any],
     overrides: Mapping[str, Any] | None = None,
 ) -> Settings:
-    """`overrides` maps keys such as `train.epochs` to values, as do any `layers`, which it overrides in turn."""
-    if preset not in PRESETS:
-        raise SettingsError(f"There is no preset {preset!r}. {suggest(preset, PRESETS)}")
-    sources = [(f"preset {preset}", _read_file(PRESETS[preset]))]
+    """`overrides` maps keys such as `train.epochs` to values, as do any `layers`, which it overrides in turn.
+
+    `preset` names a detector's preset, one for the priors, or one of each, as in `small,fast`.
+    """
+    paths = PRESETS | PRIOR_PRESETS
+    sources = [(f"preset {name}", _read_file(paths[name])) for name in split_presets(preset) if name]
     if config is not None:
         sources.append((str(config), _read_file(Path(config))))
     sources += [("", dict(layer)) for layer in (*layers, overrides or {})]
@@ -63,6 +68,32 @@ def load_settings(
         raise SettingsError(f"{origins.get(key, '')}{key or 'Settings'}{given}: {reason}.") from None
 
 
+def split_presets(names: str) -> tuple[str | None, str | None]:
+    """The detector's preset and the priors'."""
+    given = [name.strip() for name in names.split(",")]
+    for name in given:
+        if name not in PRESETS | PRIOR_PRESETS:
+            raise SettingsError(f"There is no preset {name!r}. {suggest(name, PRESETS | PRIOR_PRESETS)}")
+    kinds = [[name for name in given if name in kind] for kind in (PRESETS, PRIOR_PRESETS)]
+    if rivals := next((kind for kind in kinds if len(kind) > 1), None):
+        raise SettingsError(f"The presets {' and '.join(rivals)} are alternatives. Give one of them.")
+    return next(iter(kinds[0]), None), next(iter(kinds[1]), None)
+
+
+def read_prompts(path: Path) -> dict[str, list[str]]:
+    """Each class's phrases, from a YAML or JSON file."""
+    entries = _parse_yaml(_read_text(path).expandtabs(2), str(path))
+    if not (entries and isinstance(entries, dict)):
+        raise SettingsError(f"{path} is not a file of prompts. Write a line such as 'car: sedan, taxi' for each class.")
+    prompts = {}
+    for name, phrases in entries.items():
+        phrases = split_phrases(phrases) if isinstance(phrases, str) else phrases
+        if not (phrases and isinstance(phrases, list) and all(isinstance(one, str) and one.strip() for one in phrases)):
+            raise SettingsError(f"{path}: {name!r} needs a phrase or a list of them, as in '{name}: sedan, taxi'.")
+        prompts[name] = phrases
+    return prompts
+
+
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     """`section.key=value` texts as overrides. Values stay text until validation gives them their type."""
     overrides = {}
@@ -83,7 +114,7 @@ def _null_to_none(value: Any) -> Any:
     return None if value in ("null", "~", "") else value
 
 
-def _read_file(path: Path) -> dict[str, Any]:
+def _read_text(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_CHARACTERS + 1)
@@ -91,7 +122,11 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise SettingsError(f"Cannot read {path} ({error}). Give a YAML file saved as UTF-8.") from None
     if len(text) > MAX_CHARACTERS:
         raise SettingsError(f"{path} has over {MAX_CHARACTERS:,} characters, so it is not a settings file.")
-    sections = _parse_yaml(text, str(path)) or {}
+    return text
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    sections = _parse_yaml(_read_text(path), str(path)) or {}
     if not isinstance(sections, dict):
         raise SettingsError(f"{path} must hold sections, such as 'train: {{epochs: 12}}'.")
     values = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import MutableMapping
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .hardware import Hardware
+
+_QUERIES_PER_PRODUCT = 256  # keeps the weights in the processor's cache
 
 
 def lower_precision(module: nn.Module, hardware: Hardware) -> None:
@@ -40,18 +43,28 @@ def _pooled_attention(layer: Any, hidden_states: Tensor, **_: Any) -> Tensor:
     if layer.query_stride:
         queries = functional.max_pool2d(queries.permute(0, 3, 1, 2), layer.query_stride).permute(0, 2, 3, 1)
     heads = (one.flatten(1, 2).unflatten(2, (layer.num_attention_heads, -1)) for one in (queries, keys, values))
-    mixed = functional.scaled_dot_product_attention(*(one.transpose(1, 2) for one in heads))
-    return layer.proj(mixed.transpose(1, 2).reshape(queries.shape))
+    return layer.proj(_attend(*(one.transpose(1, 2) for one in heads)).transpose(1, 2).reshape(queries.shape))
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """[B, heads, T, D] each. torch's fused CPU kernel takes three times as long in bfloat16 as plain products do."""
+    if queries.device.type != "cpu" or queries.dtype != torch.bfloat16:
+        return functional.scaled_dot_product_attention(queries, keys, values)
+    queries, keys, values = queries * queries.shape[-1] ** -0.5, keys.contiguous().mT, values.contiguous()
+    return torch.cat([(some @ keys).softmax(-1) @ values for some in queries.split(_QUERIES_PER_PRODUCT, 2)], 2)
 
 
 def _fuse_frozen_norms(module: nn.Module) -> None:
-    """The DETR family's frozen norms make two float32 passes over each map; torch's own makes one, in any dtype."""
-    for name, child in module.named_children():
+    """The DETR family's frozen norms make two float32 passes over each map. The convolution before can do the job."""
+    for (earlier_name, earlier), (name, child) in pairwise([("", None), *module.named_children()]):
         if type(child).__name__.endswith("FrozenBatchNorm2d"):
             statistics = child.state_dict()
             norm = nn.BatchNorm2d(len(statistics["weight"]), device=statistics["weight"].device)
             norm.load_state_dict(statistics, strict=False)
             setattr(module, name, norm.eval().requires_grad_(False))
+            if type(earlier) is nn.Conv2d:
+                setattr(module, earlier_name, nn.utils.fuse_conv_bn_eval(earlier, norm))
+                setattr(module, name, nn.Identity())
         else:
             _fuse_frozen_norms(child)
 

@@ -50,7 +50,7 @@ class Segmenter:
             _resize_input(self._model, self._processor, settings.size)
         drop_unused_attention_weights(self._model)
         lower_precision(self._model.vision_encoder, hardware)
-        self._positions = self._model.get_image_wide_positional_embeddings().permute(0, 2, 3, 1).contiguous()
+        self._positions = self._as_rows(self._model.get_image_wide_positional_embeddings())
         self._grid = self._positions.shape[1]
         self._token_side = self._model.prompt_encoder.input_image_size / self._grid
         self._encoding = Batches(hardware.device, hardware.images_in_batch)
@@ -67,7 +67,11 @@ class Segmenter:
 
     def _encode(self, pixels: Tensor) -> list[tuple[Tensor, ...]]:
         maps = self._model.get_image_embeddings(pixels)
-        return list(zip(*(one.permute(0, 2, 3, 1) for one in (maps if self._is_sam2 else [maps])), strict=True))
+        return list(zip(*map(self._as_rows, maps if self._is_sam2 else [maps]), strict=True))
+
+    def _as_rows(self, maps: Tensor) -> Tensor:
+        """[B, D, H, W] -> [B, H, W, D], in the decoder's dtype."""
+        return maps.permute(0, 2, 3, 1).to(self._hardware.dtype).contiguous()
 
     def masks(
         self, embeddings: Embeddings, boxes: NDArray[np.float32], owners: NDArray[np.int64]
@@ -109,7 +113,7 @@ class Segmenter:
                 image_embeddings=tokens,
                 image_positional_embeddings=self._crop(self._positions, torch.zeros_like(images), places, side),
                 sparse_prompt_embeddings=sparse,
-                dense_prompt_embeddings=dense[:, :, :side, :side],  # the same at every position
+                dense_prompt_embeddings=dense[:1, :, :1, :1].to(tokens.dtype),  # the same at every position
                 multimask_output=False,
                 **({"high_resolution_features": fine_maps} if self._is_sam2 else {}),
             )

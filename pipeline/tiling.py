@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from ..cache.priors import Proposals
-from ..configs.settings import TilingSettings
+from ..configs.settings import ProposerSettings, TilingSettings
 from .proposers.base import Proposer, Sighting
 
 _LOWEST_ZOOM = 0.6  # an image that the proposer shrinks further is much larger than its input
 _LOWEST_TILE_ZOOM = 0.8
-_HIGHEST_BUSY_SHARE = 0.6
+_HIGHEST_BUSY_SHARE = 0.4  # DETR misses objects long before its last query is taken
 _EDGE = 0.01  # of a tile; a box that ends this near a seam was cut by it
+_CUT_SCORE = 0.5  # a piece of a bus passes for a car
 _SAME_OBJECT_IOU = 0.5
 
 
@@ -28,7 +29,7 @@ def propose(proposer: Proposer, images: Sequence[Image], settings: TilingSetting
             continue
         tiles = place_tiles(image.size, proposer.input_side, settings)
         looks = proposer.look([image.crop(tuple(tile)) for tile in tiles.tolist()])
-        found.append(merge(whole.proposals, [look.proposals for look in looks], tiles, proposer.settings.max_priors))
+        found.append(merge(whole.proposals, [look.proposals for look in looks], tiles, proposer.settings))
     return found
 
 
@@ -48,36 +49,43 @@ def place_tiles(size: tuple[int, int], input_side: int, settings: TilingSettings
     return np.hstack([corners, corners + sides]).astype(np.int64)
 
 
-def merge(whole: Proposals, tiled: Sequence[Proposals], tiles: NDArray[np.int64], most: int) -> Proposals:
-    """The `most` best objects, each once, in whole-image pixels. `tiled` are in the pixels of their `tiles` [T, 4].
+def merge(
+    whole: Proposals, tiled: Sequence[Proposals], tiles: NDArray[np.int64], settings: ProposerSettings
+) -> Proposals:
+    """The best objects, each once, in whole-image pixels. `tiled` are in the pixels of their `tiles` [T, 4].
 
-    The best box takes those of its class that agree with it. One that a seam cut is compared only within its tile,
-    and grows to the best uncut box among them, or else to the union of the pieces.
+    The best proposal takes those of its class that agree with it in other looks, and keeps its scores and embedding.
+    Its box comes from a tile that saw all of the object, or else from the whole image, or else joins the pieces.
     """
     found = Proposals.join([whole, *(one.moved(tile[:2]) for one, tile in zip(tiled, tiles, strict=True))])
     looks = np.repeat(np.arange(len(tiles) + 1), [len(whole), *map(len, tiled)])
     image = np.array([0, 0, *tiles[:, 2:].max(0)])
     views = np.vstack([image, tiles])[looks]
     margins = _EDGE * np.tile(views[:, 2:] - views[:, :2], 2)
-    cut_sides = (np.abs(found.boxes - views) < margins) & (views != image)
-    limits = np.where(cut_sides, views, image)  # as far as each box could have reached
+    # A box that a seam cut is compared with others only as far as it could have reached.
+    limits = np.where(np.abs(found.boxes - views) < margins, views, image)
+    is_cut = (limits != image).any(1)
+    found = replace(found, scores=np.where(is_cut[:, None], _CUT_SCORE * found.scores, found.scores))
 
-    order = np.argsort(-found.scores.max(1), kind="stable")
-    found, looks, limits, is_cut = found[order], looks[order], limits[order], cut_sides.any(1)[order]
-    class_ids, free, leaders, boxes = found.scores.argmax(1), np.ones(len(found), dtype=bool), [], []
-    while len(leaders) < most and free.any():
-        members = [int(free.argmax())]
-        free[members[0]], box, limit = False, found.boxes[members[0]], limits[members[0]]
-        while True:
-            rows = np.flatnonzero(free & (class_ids == class_ids[members[0]]) & (looks != looks[members[0]]))
+    best, class_ids, free = found.scores.max(1), found.scores.argmax(1), np.ones(len(found), dtype=bool)
+    leaders, boxes = [], []
+    for leader in np.argsort(-best, kind="stable").tolist():
+        if len(leaders) == settings.max_priors or best[leader] < settings.threshold:
+            break
+        if not free[leader]:
+            continue
+        rivals = (class_ids == class_ids[leader]) & (looks != looks[leader])
+        members, box, limit = [leader], found.boxes[leader], limits[leader]
+        while True:  # joined pieces reach further, where more may lie
+            free[members] = False
+            rows = np.flatnonzero(free & rivals)
             rows = rows[_iou(_within(box, limits[rows]), _within(found.boxes[rows], limit)) > _SAME_OBJECT_IOU]
-            free[rows] = False
-            members += rows.tolist()
-            if not len(rows) or (limit == image).all():
+            if not len(rows):
                 break
-            uncut = [row for row in members if not is_cut[row]]
+            members += rows.tolist()
+            uncut = sorted((row for row in members if not is_cut[row]), key=lambda row: (looks[row] == 0, -best[row]))
             box, limit = (_union(column[uncut[:1] or members]) for column in (found.boxes, limits))
-        leaders.append(members[0])
+        leaders.append(leader)
         boxes.append(box)
     return replace(found[np.array(leaders, dtype=int)], boxes=np.array(boxes, dtype=np.float32).reshape(-1, 4))
 

@@ -1,5 +1,6 @@
 """How priors are made. Every value here is part of a cache's fingerprint."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
@@ -8,8 +9,15 @@ from .fields import PositiveShare, QueryCount, Section, Share, Text
 
 NO_SEGMENTER = "none"
 
+
+def split_phrases(text: str) -> list[str]:
+    return [phrase.strip() for phrase in re.split("[,;]", text) if phrase.strip()]
+
+
 Phrases = Annotated[
-    tuple[Text, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given), Field(min_length=1)
+    tuple[Text, ...],
+    BeforeValidator(lambda given: split_phrases(given) if isinstance(given, str) else given),
+    Field(min_length=1),
 ]
 
 

@@ -39,8 +39,9 @@ class ClosedSetProposer(Proposer):
         self._weights, self._device = weights, hardware.device
         self.processor = weights.load_processor(AutoImageProcessor)
         self._model = weights.load_model(AutoModelForObjectDetection).to(self._device)
-        if (backbone := getattr(self._model.base_model, "backbone", None)) is not None:
-            lower_precision(backbone, hardware)
+        for name, part in self._model.base_model.named_children():
+            if name in ("backbone", "encoder"):
+                lower_precision(part, hardware)
         self._label_count = self._model.config.num_labels
         self._columns = torch.tensor(self._match_labels(), device=self._device)
 
@@ -55,7 +56,7 @@ class ClosedSetProposer(Proposer):
         columns, uncovered = [], []
         for name, phrase in self.phrases:
             column = find(phrase)
-            if column is None and name in self.settings.prompts:
+            if column is None and name.casefold() in map(str.casefold, self.settings.prompts):
                 raise SettingsError(f"{self._weights.name} has no class {phrase!r}. {suggest(phrase, labels)}")
             if column is None:
                 column = find(plain(name))

@@ -1,0 +1,2 @@
+# No segmenter: each polygon is its box.
+segmenter: {model: none}

@@ -1,0 +1,2 @@
+# The default segmenter on a quarter of the pixels.
+segmenter: {size: 512}

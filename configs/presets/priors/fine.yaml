@@ -1,0 +1,2 @@
+# The largest SAM 2.
+segmenter: {model: facebook/sam2.1-hiera-large}
