@@ -34,7 +34,7 @@ class Layer:
 
     def __contains__(self, name: bytes) -> bool:
         index = self._names.searchsorted(name)
-        return index < len(self) and self._names[index] == name
+        return bool(index < len(self) and self._names[index] == name)
 
     def names(self, key: str) -> list[bytes]:
         """An image's records. It has several only if it was computed twice, with other rounding."""

@@ -77,7 +77,7 @@ class Shard:
     def is_intact(self) -> bool:
         return content_key(self.path) == self.path.stem
 
-    def names(self) -> NDArray[np.bytes_]:
+    def names(self) -> NDArray[Any]:
         """Each row's image key, followed by its boxes digest."""
         with self._open() as file:
             return np.strings.add(_read(file, "keys"), _read(file, "boxes_digests"))

@@ -1,7 +1,6 @@
 """The entry point: registers the commands, and turns errors into one message and an exit status."""
 
 import logging
-import signal
 import sys
 
 import typer
@@ -13,9 +12,8 @@ from .evaluate import evaluate
 from .inspect import inspect
 from .precompute import precompute
 from .run import run
+from .stopping import Stopped, stop_on_signals
 from .train import train
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 app = typer.Typer(
     help="Train an object detector for street, traffic and drone images from cached priors.",
@@ -41,21 +39,16 @@ def _say(message: str) -> None:
     stderr.print("".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in message))
 
 
-def _stop(number: int, _: object) -> None:
-    for again in _STOP_SIGNALS:  # Slurm and torchrun each send one, and the second must not cut the saving short
-        signal.signal(again, signal.SIG_IGN)
-    _say("Stopped. The same command continues from here.")
-    sys.exit(128 + number)  # unwinds, so that finished work is stored and locks are released
-
-
 def main() -> None:
     logger = logging.getLogger("damm")
     logger.setLevel(logging.INFO)
     logger.handlers, logger.propagate = [_Messages()], False
-    for number in _STOP_SIGNALS:
-        signal.signal(number, _stop)
     try:
+        stop_on_signals()
         app()
+    except Stopped as stop:
+        _say("Stopped. The same command continues from here.")
+        sys.exit(128 + stop.number)
     except DammError as error:
         _say(f"Error: {error}")
         sys.exit(1)

@@ -56,7 +56,7 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
 
 def _fuse_frozen_norms(module: nn.Module) -> None:
     """The DETR family's frozen norms make two float32 passes over each map. The convolution before can do the job."""
-    for (earlier_name, earlier), (name, child) in pairwise([("", None), *module.named_children()]):
+    for (earlier_name, earlier), (name, child) in pairwise([("", nn.Module()), *module.named_children()]):
         if type(child).__name__.endswith("FrozenBatchNorm2d"):
             statistics = child.state_dict()
             norm = nn.BatchNorm2d(len(statistics["weight"]), device=statistics["weight"].device)

@@ -22,8 +22,9 @@ class ProgressBar:
     """A context manager that shows how far a job is and how long it has to go."""
 
     def __init__(self, title: str, total: int, done: int = 0) -> None:
-        self._title, self._total, self._done, self._done_at_start = title, total, done, done
-        self._started = self._last_line = time.monotonic()
+        self._title, self._total, self._done = title, total, done
+        self._first: tuple[float, int] | None = None  # the time and the count at the first step
+        self._last_line = time.monotonic()
         self._bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
@@ -45,15 +46,20 @@ class ProgressBar:
         self._bar.stop()
 
     @property
-    def remaining(self) -> timedelta:
-        seconds_each = (time.monotonic() - self._started) / max(1, self._done - self._done_at_start)
+    def remaining(self) -> timedelta | None:
+        """Judged from the steps after the first, which also pays for loading and warming up."""
+        if self._first is None or self._done == self._first[1]:
+            return None
+        seconds_each = (time.monotonic() - self._first[0]) / (self._done - self._first[1])
         return timedelta(seconds=round(seconds_each * (self._total - self._done)))
 
     def advance(self, note: str = "", steps: int = 1) -> None:
         self._done += steps
         self._bar.update(self._task, completed=self._done, note=note)
         now = time.monotonic()
-        if self._bar.disable and not _IS_LATER_RANK and now - self._last_line >= _SECONDS_BETWEEN_LINES:
+        self._first = self._first or (now, self._done)
+        is_due = self._bar.disable and not _IS_LATER_RANK and now - self._last_line >= _SECONDS_BETWEEN_LINES
+        if is_due and self.remaining is not None:
             self._last_line = now
             stderr.print(f"{self._title} {self._done}/{self._total}, {self.remaining} to go  {note}".rstrip())
 

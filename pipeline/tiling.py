@@ -83,8 +83,9 @@ def merge(
             if not len(rows):
                 break
             members += rows.tolist()
-            uncut = sorted((row for row in members if not is_cut[row]), key=lambda row: (looks[row] == 0, -best[row]))
-            box, limit = (_union(column[uncut[:1] or members]) for column in (found.boxes, limits))
+            uncut = [(looks[row] == 0, -best[row], row) for row in members if not is_cut[row]]
+            sources = [min(uncut)[2]] if uncut else members
+            box, limit = _union(found.boxes[sources]), _union(limits[sources])
         leaders.append(leader)
         boxes.append(box)
     return replace(found[np.array(leaders, dtype=int)], boxes=np.array(boxes, dtype=np.float32).reshape(-1, 4))

@@ -7,7 +7,8 @@ from datetime import timedelta
 from itertools import count
 from typing import Any
 
-import torch.distributed
+from torch.distributed import DistError
+from torch.distributed.rendezvous import rendezvous
 
 from ...configs.errors import DammError, first_line
 
@@ -19,10 +20,8 @@ class Ranks:
         self.own, self.count, self._store = 0, 1, None
         if os.environ.get("WORLD_SIZE", "1") != "1":
             try:
-                self._store, self.own, self.count = next(
-                    torch.distributed.rendezvous("env://", timeout=timedelta(minutes=30))
-                )
-            except (ValueError, torch.distributed.DistError) as error:
+                self._store, self.own, self.count = next(rendezvous("env://", timeout=timedelta(minutes=30)))
+            except (ValueError, DistError) as error:
                 raise DammError(
                     f"WORLD_SIZE is set, but the other ranks cannot be reached ({first_line(error)}). "
                     "Start them with torchrun, or unset it."
@@ -44,6 +43,6 @@ class Ranks:
             store.set(f"{keys[self.own]}/read", "")
             if self.own == 0:  # it may host the store
                 store.wait([f"{key}/read" for key in keys])
-        except torch.distributed.DistError as error:
+        except DistError as error:
             raise DammError(f"Lost the other ranks ({first_line(error)}). Run the same command again.") from None
         return values

@@ -128,6 +128,6 @@ def _store(
                 if meter:
                     meter.add(number, priors.proposals)
             bar.advance(steps=len(outcome.done) + len(outcome.failures))
-            if meter and time.monotonic() - started >= report_after:
+            if meter and bar.remaining is not None and time.monotonic() - started >= report_after:
                 report_after *= 4
                 log.info("After %d images, %s to go. %s", meter.images, bar.remaining, meter.describe())

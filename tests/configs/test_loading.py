@@ -31,7 +31,7 @@ def test_files_read_as_people_save_them(tmp_path):
     text = "\ufeff# mine\r\ntrain:\r\n  learning_rate: 1e-4\r\n\r\naugment:\r\nproposer:\r\n  prompts: {no: on}\r\n"
     settings = from_text(tmp_path, text, "proposer.prompts={007: agent}", "decoder.dual_stream=False")
     assert settings.train.learning_rate == 1e-4
-    assert settings.proposer.prompts == {"no": "on", "007": "agent"}
+    assert settings.proposer.prompts == {"no": ("on",), "007": ("agent",)}
     assert settings.decoder.dual_stream is False
 
 

@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toy_world import draw_image
 
+from damm.configs.errors import ModelError
 from damm.configs.settings import SegmenterSettings
+from damm.pipeline.acceleration import _attend
 from damm.pipeline.hardware import Hardware
 from damm.pipeline.segmenter import Segmenter, place_windows
 from damm.pipeline.weights import find_weights
@@ -17,9 +19,11 @@ BOXES = np.array([[5, 5, 120, 70], [90, 50, 100, 62], [0, 0, 9, 7], [118, 70, 12
 FAMILIES = [("sam", "Sam"), ("sam2", "Sam2")]
 
 
-def our_masks(folder, image, min_window, prepare=lambda model: None):
+def our_masks(folder, image, min_window, prepare=lambda model: None, **options):
     hardware = Hardware(torch.device("cpu"), torch.float32)
-    segmenter = Segmenter(find_weights(folder, "segmenter"), SegmenterSettings(min_window=min_window), hardware)
+    segmenter = Segmenter(
+        find_weights(folder, "segmenter"), SegmenterSettings(min_window=min_window, **options), hardware
+    )
     prepare(segmenter._model)
     embeddings = segmenter.embed([image.rotate(90, expand=True), image])
     masks = ChainMap(*segmenter.masks(embeddings, BOXES, np.ones(len(BOXES), dtype=int)))
@@ -74,3 +78,25 @@ def test_a_window_holds_its_box_and_stays_on_the_grid(values):
     assert side in (8, 16, 32, 64)
     assert (corner >= 0).all() and (corner + side <= 64).all()
     assert (corner <= box[0]).all() and (box[1] <= corner + side).all()
+
+
+def test_a_smaller_input_gives_the_masks_of_a_model_built_for_it(tiny, image, tmp_path):
+    config = transformers.Sam2Config.from_pretrained(tiny("sam2"))
+    config.prompt_encoder_config.image_size = 128
+    config.vision_config.backbone_feature_sizes = [[32, 32], [16, 16], [8, 8]]
+    transformers.Sam2Model.from_pretrained(tiny("sam2"), config=config).save_pretrained(tmp_path)
+    transformers.Sam2Processor(transformers.Sam2ImageProcessor(size={"height": 128, "width": 128})).save_pretrained(
+        tmp_path
+    )
+    masks = our_masks(tiny("sam2"), image, 64, size=128)
+    np.testing.assert_allclose([mask.logits for mask in masks], their_masks(tmp_path, "Sam2", image)[0], atol=1e-4)
+    np.testing.assert_allclose(masks[0].cell, (4, 2.5))
+    with pytest.raises(ModelError, match="only SAM 2"):
+        our_masks(tiny("sam"), image, 64, size=128)
+
+
+def test_attention_in_plain_products_is_torchs():
+    torch.manual_seed(0)
+    queries, keys, values = torch.randn(3, 2, 2, 600, 16).bfloat16()
+    expected = torch.nn.functional.scaled_dot_product_attention(2 * queries.float(), keys.float(), values.float())
+    torch.testing.assert_close(_attend(2 * queries, keys, values).float(), expected, atol=0.06, rtol=0)

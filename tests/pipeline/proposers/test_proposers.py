@@ -165,3 +165,11 @@ def test_low_precision_leaves_boxes_their_resolution(tiny, dtype):
 def test_low_precision_keeps_text_prompted_scores_close(tiny, name):
     exact, lowered = (propose(tiny(name), ["car", "bus"], one).scores for one in (torch.float32, torch.bfloat16))
     assert 0 < np.abs(exact.max(1) - lowered.max(1)).max() < 0.02
+
+
+@pytest.mark.parametrize("name", [pytest.param("grounding_dino", marks=needs_grounding_dino), "owl", "detr"])
+def test_a_class_scores_as_the_best_of_its_phrases(tiny, name):
+    apart = propose(tiny(name), ["a", "b", "c"], prompts={"a": "red", "b": "person", "c": "person"})
+    joined = propose(tiny(name), ["a", "c"], prompts={"A": "red, person", "c": "person"})
+    assert np.abs(apart.scores[:, 0] - apart.scores[:, 1]).max() > 1e-3
+    np.testing.assert_allclose(joined.scores, np.stack([apart.scores[:, :2].max(1), apart.scores[:, 2]], 1), atol=1e-6)
