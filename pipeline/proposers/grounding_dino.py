@@ -7,19 +7,21 @@ from typing import Any
 import torch
 import transformers
 from packaging.version import Version
-from torch import Tensor
+from PIL.Image import Image, Resampling
+from torch import Tensor, nn
 from torchvision.ops import box_convert, box_iou, nms
 from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
 
-from ...configs.errors import ModelError, SettingsError
+from ...configs.errors import SettingsError
 from ...configs.settings import ProposerSettings
 from ..acceleration import lower_precision
 from ..hardware import Hardware
 from ..weights import Weights
 from .base import Candidates, Proposer
 
-# 5.17 gives the prompt's tokens other positions than the weights were trained with.
-MIN_TRANSFORMERS = Version("5.27")
+MISPLACES_TOKENS = Version(transformers.__version__) < Version("5.27")
+_FILTER = Resampling.BILINEAR
+_THINNEST_INPUT = 64  # pixels; a thinner one has fewer cells than the model has queries
 _SAME_OBJECT_IOU = 0.9
 
 
@@ -36,18 +38,20 @@ class GroundingDinoProposer(Proposer):
         self, weights: Weights, phrases: Mapping[str, Sequence[str]], settings: ProposerSettings, hardware: Hardware
     ) -> None:
         super().__init__(phrases, settings, hardware)
-        if Version(transformers.__version__) < MIN_TRANSFORMERS:
-            raise ModelError(
-                f"{weights.name} needs transformers {MIN_TRANSFORMERS} to compute the right scores, and this is "
-                f"{transformers.__version__}. Run `pip install --upgrade transformers`, or give another --proposer."
-            )
         self._device = hardware.device
         processor = weights.load_processor(AutoProcessor)
         self.processor = processor.image_processor
+        self.processor.do_resize = False  # it rounds sizes, and pixels, otherwise than the original code
         self._model = weights.load_model(AutoModelForZeroShotObjectDetection).to(self._device)
+        if MISPLACES_TOKENS:
+            correct_text_positions(self._model.model)
         # Not the encoder: its fusion subtracts one maximum from all attention logits, which bfloat16 would swamp.
         lower_precision(self._model.model.backbone, hardware)
         self._prompts = build_prompts(self.phrases, processor.tokenizer, self._model.config.max_text_len)
+
+    def _preprocess(self, image: Image) -> Tensor:
+        size = input_size(image.size, self.processor.size["shortest_edge"], self.processor.size["longest_edge"])
+        return super()._preprocess(image.resize(size, _FILTER))
 
     def candidates(self, pixels: Tensor) -> list[Candidates]:
         passes = []
@@ -57,6 +61,32 @@ class GroundingDinoProposer(Proposer):
             scores = outputs.logits[..., : len(prompt.token_ids)].sigmoid() @ prompt.phrase_weights.to(self._device)
             passes.append(Candidates.of_batch(outputs.pred_boxes, scores, outputs.last_hidden_state, scores.amax(2)))
         return passes[0] if len(passes) == 1 else [_merge(image) for image in zip(*passes, strict=True)]
+
+
+def input_size(size: tuple[int, int], shortest: int, longest: int) -> tuple[int, int]:
+    """Width and height as the original code chooses them: the short side is rounded, and the long one follows it."""
+    short, long = sorted(size)
+    new_short = round(longest * short / long) if long / short * shortest > longest else shortest
+    sides = (new_short, new_short * long // short) if new_short >= _THINNEST_INPUT else (_THINNEST_INPUT, longest)
+    return sides if size[0] < size[1] else (sides[1], sides[0])
+
+
+def correct_text_positions(model: Any) -> None:
+    """transformers 5.17 puts each `.` at position 0, and rounds the encoder's text position embedding to integers."""
+
+    def positions(same_phrase: Tensor) -> Tensor:
+        """[B, T, T] -> [B, T] each token's place in its phrase."""
+        return same_phrase.tril(-1).sum(-1)
+
+    def before_bert(_: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        token_ids, same_phrase, token_types, _wrong = args
+        return token_ids, same_phrase, token_types, positions(same_phrase[:, 0])
+
+    def before_encoder(_: nn.Module, args: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        return args, options | {"text_position_ids": positions(~options["text_self_attention_masks"]).float()}
+
+    model.text_backbone.register_forward_pre_hook(before_bert)
+    model.encoder.register_forward_pre_hook(before_encoder, with_kwargs=True)
 
 
 def build_prompts(phrases: Sequence[tuple[str, str]], tokenizer: Any, max_tokens: int) -> list[Prompt]:
