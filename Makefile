@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+REFERENCE ?= $(VENV)/reference
+SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
-.PHONY: demo test lint install
+.PHONY: demo test test-reference lint install
 
 demo: install
 	$(BIN)/damm demo
 
 test: install
 	$(BIN)/python -m pytest -q
+
+test-reference: $(REFERENCE)/.installed
+	REFERENCE_PYTHON=$(REFERENCE)/bin/python $(BIN)/python -m pytest -q --confcutdir=tests/reference tests/reference/compare.py
 
 lint: install
 	$(BIN)/ruff check .
@@ -21,4 +26,12 @@ $(VENV)/.installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "damm needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+# The makers' own code needs transformers 4. Its environment sees ours behind its own packages, and so shares torch.
+$(REFERENCE)/.installed: $(VENV)/.installed tests/reference/requirements.txt tests/reference/originals.txt
+	$(BIN)/python -m venv --clear --without-pip $(REFERENCE)
+	$(BIN)/python $(SITE_PACKAGES) > "$$($(REFERENCE)/bin/python $(SITE_PACKAGES))/main.pth"
+	$(REFERENCE)/bin/python -m pip install --quiet --no-compile --no-warn-conflicts -r tests/reference/requirements.txt
+	$(REFERENCE)/bin/python -m pip install --quiet --no-compile --no-deps -r tests/reference/originals.txt
 	touch $@
