@@ -17,9 +17,12 @@ def fetch(
     from . import inputs
 
     # Downloads are often made on a login node, for a node with a GPU. Its `machine` settings do not apply here.
-    presets = [preset] if preset else ["base", find_hardware(MachineSettings()).preset]
+    presets = {inputs.with_detector_preset(preset, one) for one in ("base", find_hardware(MachineSettings()).preset)}
     fetched = fetch(
-        *(inputs.read_settings(one, config, assignments, proposer=proposer, segmenter=segmenter) for one in presets)
+        *(
+            inputs.read_settings(one, config, assignments, proposer=proposer, segmenter=segmenter)
+            for one in sorted(presets)
+        )
     )
     if as_json:
         print_json({"weights": [vars(one) | {"path": one.path and str(one.path)} for one in fetched]})

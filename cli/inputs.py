@@ -40,11 +40,16 @@ def read_settings(
     if prompts:
         layers.append({"proposer.prompts": prompts})
     settings = load_settings(preset or "base", config, *layers)
-    if suit_hardware and not (preset and split_presets(preset)[0]):
+    if suit_hardware:
         from ..pipeline.hardware import find_hardware
 
-        return load_settings(",".join(filter(None, [find_hardware(settings.machine).preset, preset])), config, *layers)
+        return load_settings(with_detector_preset(preset, find_hardware(settings.machine).preset), config, *layers)
     return settings
+
+
+def with_detector_preset(given: str | None, default: str) -> str:
+    detector, priors = split_presets(given) if given else (None, None)
+    return ",".join(filter(None, [detector or default, priors]))
 
 
 def gather_prompts(file: Path | None, given: list[str] | None, classes: list[str] | None) -> dict[str, list[str]]:

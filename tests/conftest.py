@@ -4,6 +4,8 @@ os.environ["HF_HUB_OFFLINE"] = "1"  # the tests download nothing
 
 import pytest
 
+pytest_plugins = ["local_hub"]
+
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):

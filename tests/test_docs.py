@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from toy_world import TINY
 
+from damm.cache import PriorCache
 from damm.configs import loading
 
 REPOSITORY = Path(__file__).parent.parent
@@ -35,8 +36,12 @@ def test_the_python_examples_run(root, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(loading, "load_settings", lambda *_, **__: load_settings("small", overrides=TINY | models))
     monkeypatch.chdir(tmp_path)
     root.rename("DATASET")
-    for page in ("precompute.md", "training.md"):
+    names = {}
+    for page in ("precompute.md", "training.md", "cache.md"):
         (example,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.S)
-        exec(example, {})
+        exec(example, names := {})
+    priors = PriorCache("runs/mine/cache")[names["key"].decode()]
+    assert names["proposals"]["boxes"].tolist() == priors.proposals.boxes.tolist()
+    assert names["rings"][0].tolist() == priors.polygons.rings()[0][0].tolist()
     assert (tmp_path / "runs/mine/train/model.safetensors").exists()
     assert len(list(tmp_path.glob("pictures/*/*.jpg"))) == 7

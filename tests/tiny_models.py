@@ -7,6 +7,8 @@ import transformers as hf
 
 WORDS = ["car", "van", "bus", "person", "traffic", "light", "tri", "##cycle", "awning", "-", "st", "bernard", "red"]
 WORDS += [f"w{number}" for number in range(40)]
+_MARKS = {0: "[PAD]", 100: "[UNK]", 101: "[CLS]", 102: "[SEP]", 103: "[MASK]", 1012: ".", 1029: "?"}
+VOCABULARY = [_MARKS.get(index, f"[unused{index}]") for index in range(1030)] + WORDS
 
 
 def _save(folder, model, *processors):
@@ -75,23 +77,12 @@ def rt_detr(folder):
 
 def grounding_dino(folder, family="GroundingDino"):
     torch.manual_seed(0)
-    tokens = [f"[unused{index}]" for index in range(1030)] + WORDS
-    for index, token in {
-        0: "[PAD]",
-        100: "[UNK]",
-        101: "[CLS]",
-        102: "[SEP]",
-        103: "[MASK]",
-        1012: ".",
-        1029: "?",
-    }.items():
-        tokens[index] = token
     config = getattr(hf, f"{family}Config")(
         backbone_config=hf.SwinConfig(
             embed_dim=8, depths=[1] * 4, num_heads=[1] * 4, window_size=2, out_indices=[2, 3, 4]
         ),
         text_config=hf.BertConfig(
-            vocab_size=len(tokens), hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32
+            vocab_size=len(VOCABULARY), hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32
         ),
         max_text_len=32,
         init_std=0.2,
@@ -99,7 +90,7 @@ def grounding_dino(folder, family="GroundingDino"):
     )
     model = _shake(getattr(hf, f"{family}ForObjectDetection")(config), 0.02)
     model.model.decoder.layer_norm.weight.data *= 0.2  # keeps the scores away from 0 and 1
-    tokenizer = hf.BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})
+    tokenizer = hf.BertTokenizer(vocab={token: index for index, token in enumerate(VOCABULARY)})
     return _save(folder, model, hf.GroundingDinoProcessor(hf.GroundingDinoImageProcessor(size=_SIZE), tokenizer))
 
 

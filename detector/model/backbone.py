@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ...configs.errors import ModelError, SettingsError, first_line
 from ...configs.settings import BackboneSettings
 from ...configs.spelling import suggest
+from ...pipeline.weights.backbones import backbone_file
 
 
 class Backbone(nn.Module):
@@ -72,10 +73,11 @@ def _create(settings: BackboneSettings) -> Any:
         )
     any_size: dict[str, Any] = {"strict_img_size": False} if settings.name.startswith("swin") else {}
     try:
+        file = backbone_file(settings)
         return timm.create_model(
             settings.name,
             pretrained=settings.pretrained,
-            pretrained_cfg_overlay={"file": settings.weights} if settings.weights else None,
+            pretrained_cfg_overlay={"file": file} if file else None,
             features_only=True,
             out_indices=(-3, -2, -1),
             **any_size,

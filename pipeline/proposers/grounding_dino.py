@@ -45,8 +45,9 @@ class GroundingDinoProposer(Proposer):
         self._model = weights.load_model(AutoModelForZeroShotObjectDetection).to(self._device)
         if MISPLACES_TOKENS:
             correct_text_positions(self._model.model)
-        # Not the encoder: its fusion subtracts one maximum from all attention logits, which bfloat16 would swamp.
-        lower_precision(self._model.model.backbone, hardware)
+        # Not the encoder's fusion, which subtracts one maximum from all attention logits that bfloat16 would swamp.
+        for part in (self._model.model.backbone, *(one.deformable_layer for one in self._model.model.encoder.layers)):
+            lower_precision(part, hardware)
         self._prompts = build_prompts(self.phrases, processor.tokenizer, self._model.config.max_text_len)
 
     def _preprocess(self, image: Image) -> Tensor:

@@ -117,8 +117,6 @@ def test_an_image_that_changes_while_it_is_read_is_not_stored_under_its_old_key(
 
 @pytest.mark.parametrize(("proposer", "segmenter"), [("detr", "sam2"), ("grounding_dino", "sam"), ("owl", "none")])
 def test_batches_give_what_single_images_give(tiny, proposer, segmenter):
-    if proposer == "grounding_dino":
-        pytest.importorskip("transformers", "5.27")
     random = np.random.default_rng(0)
     images = [draw_image(random, size)[0] for size in [(128, 96), (96, 128), (128, 96), (256, 192)]]
     models = {"proposer__model": tiny(proposer), "segmenter__model": tiny(segmenter) if segmenter != "none" else "none"}

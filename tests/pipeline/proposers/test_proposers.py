@@ -2,22 +2,18 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from packaging.version import Version
 from toy_world import draw_image
 
-from damm.configs.errors import ModelError, SettingsError
+from damm.configs.errors import SettingsError
 from damm.configs.settings import ProposerSettings
 from damm.pipeline.hardware import Hardware
 from damm.pipeline.proposers import load_proposer
-from damm.pipeline.proposers.grounding_dino import MIN_TRANSFORMERS, build_prompts
+from damm.pipeline.proposers.grounding_dino import MISPLACES_TOKENS, build_prompts, correct_text_positions
 from damm.pipeline.proposers.phrases import choose_phrases
 from damm.pipeline.weights import find_weights
 
 IMAGE = draw_image(np.random.default_rng(0), (160, 96))[0]
 SIZES = [IMAGE.size[::-1]]
-needs_grounding_dino = pytest.mark.skipif(
-    Version(transformers.__version__) < MIN_TRANSFORMERS, reason="this transformers computes other scores"
-)
 
 
 def propose(folder, classes, dtype=torch.float32, **options):
@@ -41,12 +37,15 @@ def assert_agrees(proposals, theirs):
 def run_zero_shot(folder, text):
     processor = transformers.AutoProcessor.from_pretrained(folder)
     model = transformers.AutoModelForZeroShotObjectDetection.from_pretrained(folder)
+    if "grounding" in model.config.model_type:  # as the original code has it
+        processor.image_processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
+        if MISPLACES_TOKENS:
+            correct_text_positions(model.model)
     inputs = processor(images=IMAGE, text=text, return_tensors="pt")
     with torch.no_grad():
         return processor, inputs["input_ids"], model(**inputs)
 
 
-@needs_grounding_dino
 @pytest.mark.parametrize("family", ["GroundingDino", "MMGroundingDino"])
 def test_grounding_dino_agrees_with_transformers_post_processing(tiny, family):
     classes, folder = ["car", "person", "bus"], tiny("grounding_dino", family=family)
@@ -63,7 +62,6 @@ def test_grounding_dino_agrees_with_transformers_post_processing(tiny, family):
     assert named == [theirs["text_labels"][row] for row in rows]
 
 
-@needs_grounding_dino
 def test_grounding_dino_scores_each_class_over_its_own_tokens(tiny):
     folder = tiny("grounding_dino")
     proposals = propose(folder, ["tricycle", "Awning-Tricycle", "traffic_light", "St. Bernard?"])
@@ -73,7 +71,6 @@ def test_grounding_dino_scores_each_class_over_its_own_tokens(tiny):
     np.testing.assert_allclose(proposals.scores, expected[expected.amax(1).argsort(descending=True)], atol=1e-5)
 
 
-@needs_grounding_dino
 def test_a_long_class_list_is_split_over_passes(tiny):
     folder, classes = tiny("grounding_dino"), [f"w{number} car" for number in range(25)]
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -84,17 +81,9 @@ def test_a_long_class_list_is_split_over_passes(tiny):
     np.testing.assert_allclose(propose(folder, classes).scores.max(0)[20:], best_in_last_pass, atol=1e-5)
 
 
-@needs_grounding_dino
 def test_an_unreadable_phrase_is_refused(tiny):
     with pytest.raises(SettingsError, match="--prompt 'zebra=PHRASE'"):
         propose(tiny("grounding_dino"), ["car", "zebra"])
-
-
-def test_a_transformers_that_misplaces_tokens_writes_no_priors(tiny, monkeypatch):
-    folder = tiny("grounding_dino")
-    monkeypatch.setattr("damm.pipeline.proposers.grounding_dino.MIN_TRANSFORMERS", Version("99"))
-    with pytest.raises(ModelError, match="upgrade transformers"):
-        propose(folder, ["car"])
 
 
 @pytest.mark.parametrize("family", ["OwlViT", "Owlv2"])
@@ -161,13 +150,16 @@ def test_low_precision_leaves_boxes_their_resolution(tiny, dtype):
     assert 0 < np.abs(np.sort(exact, 0) - np.sort(lowered, 0)).max() < 0.15  # a bfloat16 head steps by 0.6 px here
 
 
-@pytest.mark.parametrize("name", [pytest.param("grounding_dino", marks=needs_grounding_dino), "owl"])
+queries_tie = pytest.mark.skipif(MISPLACES_TOKENS, reason="this version's tiny model has cells that bfloat16 reorders")
+
+
+@pytest.mark.parametrize("name", [pytest.param("grounding_dino", marks=queries_tie), "owl"])
 def test_low_precision_keeps_text_prompted_scores_close(tiny, name):
     exact, lowered = (propose(tiny(name), ["car", "bus"], one).scores for one in (torch.float32, torch.bfloat16))
     assert 0 < np.abs(exact.max(1) - lowered.max(1)).max() < 0.02
 
 
-@pytest.mark.parametrize("name", [pytest.param("grounding_dino", marks=needs_grounding_dino), "owl", "detr"])
+@pytest.mark.parametrize("name", ["grounding_dino", "owl", "detr"])
 def test_a_class_scores_as_the_best_of_its_phrases(tiny, name):
     apart = propose(tiny(name), ["a", "b", "c"], prompts={"a": "red", "b": "person", "c": "person"})
     joined = propose(tiny(name), ["a", "c"], prompts={"A": "red, person", "c": "person"})
