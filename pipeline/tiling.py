@@ -16,7 +16,7 @@ _LOWEST_ZOOM = 0.6  # an image that the proposer shrinks further is much larger 
 _LOWEST_TILE_ZOOM = 0.8
 _HIGHEST_BUSY_SHARE = 0.4  # DETR misses objects long before its last query is taken
 _EDGE = 0.01  # of a tile; a box that ends this near a seam was cut by it
-_CUT_SCORE = 0.5  # a piece of a bus passes for a car
+_DOUBT = 0.5  # scales the scores of a cut box, and of one that a closer look did not find
 _SAME_OBJECT_IOU = 0.5
 
 
@@ -65,7 +65,7 @@ def merge(
     # A box that a seam cut is compared with others only as far as it could have reached.
     limits = np.where(np.abs(found.boxes - views) < margins, views, image)
     is_cut = (limits != image).any(1)
-    found = replace(found, scores=np.where(is_cut[:, None], _CUT_SCORE * found.scores, found.scores))
+    found = replace(found, scores=np.where(is_cut[:, None], _DOUBT * found.scores, found.scores))
 
     best, class_ids, free = found.scores.max(1), found.scores.argmax(1), np.ones(len(found), dtype=bool)
     leaders, boxes = [], []
@@ -86,9 +86,12 @@ def merge(
             uncut = [(looks[row] == 0, -best[row], row) for row in members if not is_cut[row]]
             sources = [min(uncut)[2]] if uncut else members
             box, limit = _union(found.boxes[sources]), _union(limits[sources])
+        if len(members) == 1 and looks[leader] == 0 and (_within(box, tiles) == box).all(1).any():
+            found.scores[leader] *= _DOUBT
         leaders.append(leader)
         boxes.append(box)
-    return replace(found[np.array(leaders, dtype=int)], boxes=np.array(boxes, dtype=np.float32).reshape(-1, 4))
+    found = replace(found[np.array(leaders, dtype=int)], boxes=np.array(boxes, dtype=np.float32).reshape(-1, 4))
+    return found[np.argsort(-found.scores.max(1), kind="stable")[: found.reaching(settings.threshold).any(1).sum()]]
 
 
 def _within(boxes: NDArray[Any], limits: NDArray[Any]) -> NDArray[Any]:

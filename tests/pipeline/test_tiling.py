@@ -99,6 +99,14 @@ def test_a_rider_and_a_bicycle_in_one_box_both_survive_with_their_own_embeddings
     assert found.boxes.tolist() == [[11, 11, 41, 61]] * 2  # the closer look's
 
 
+def test_a_box_that_a_closer_look_does_not_find_ranks_lower():
+    boxes = np.array([[10, 10, 40, 60], [10, 10, 190, 90], [50, 10, 60, 20]], np.float32)  # the second fits in no tile
+    whole = Proposals(boxes, np.array([[0.9], [0.6], [0.08]], np.float32), np.zeros((3, 1), np.float16))
+    found = merge(whole, [whole[:0]] * 2, np.array([[0, 0, 120, 100], [80, 0, 200, 100]]), ProposerSettings())
+    assert found.scores[:, 0] == pytest.approx([0.6, 0.45])
+    assert found.boxes.tolist() == boxes[[1, 0]].tolist()
+
+
 @settings(derandomize=True, deadline=None)
 @given(st.integers(1, 9000), st.integers(1, 9000), st.floats(0.05, 0.5), st.integers(2, 100))
 def test_tiles_cover_the_image_with_their_overlap(width, height, overlap, most):
