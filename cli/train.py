@@ -5,6 +5,7 @@ from .output import print_run
 def train(
     path: options.DatasetPath,
     minutes: options.Minutes = None,
+    init: options.Init = None,
     preset: options.Preset = None,
     config: options.Config = None,
     assignments: options.Assignments = None,
@@ -24,10 +25,13 @@ def train(
     """Train a detector from the cache. Run again, it continues."""
     from . import inputs
 
-    flags = {"proposer": proposer, "segmenter": segmenter, "minutes": minutes, "device": device}
+    flags = {"proposer": proposer, "segmenter": segmenter, "minutes": minutes, "init": init, "device": device}
     settings = inputs.read_settings(preset, config, assignments, suit_hardware=True, **flags)
     reading = {"format": format, "frame_step": frame_step, "limit": limit}
-    dataset, priors = inputs.open_with_priors(path, cache, variant, classes, settings, **reading)
+    if settings.queries.use_priors:
+        dataset, priors = inputs.open_with_priors(path, cache, variant, classes, settings, **reading)
+    else:
+        dataset, priors = inputs.open_dataset(path, classes=options.class_names(classes), **reading), None
 
     from ..detector.training import train
 

@@ -1,1 +1,2 @@
-# For one GPU: RT-DETR-R18's shape. These are the defaults of every setting.
+# For one GPU: RT-DETR-R18, trained on COCO. Every other setting has its default.
+train: {init: PekingU/rtdetr_r18vd}

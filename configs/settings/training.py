@@ -1,10 +1,21 @@
 """The training recipe."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
-from .fields import PositiveShare, QueryCount, Section, Share
+from .fields import PositiveShare, QueryCount, Section, Share, Text
+
+Init = Annotated[Text | None, AfterValidator(lambda name: None if name == "none" else name)]
+ClassLoss = Literal["matchability", "varifocal", "focal"]
 
 
 class AugmentSettings(Section):
@@ -23,6 +34,7 @@ class AugmentSettings(Section):
 
 
 class TrainSettings(Section):
+    init: Init = None  # a run, a checkpoint or an RT-DETR to start from, or `none`
     epochs: PositiveFloat = 72  # length of the schedule, unless `steps` or `minutes` is set
     steps: PositiveInt | None = None  # length in optimiser steps
     minutes: PositiveFloat | None = None  # length in minutes, turned once into steps
@@ -33,6 +45,8 @@ class TrainSettings(Section):
     max_gradient_norm: PositiveFloat = 0.1  # gradients are clipped to this
     warmup: Share = 0.03  # share of the schedule over which the rate rises
     ema_span: PositiveShare = 0.05  # share of the schedule that the weight average remembers
+    class_loss: ClassLoss = "matchability"  # DEIM's `matchability`, RT-DETR's `varifocal`, or `focal`
+    encoder_loss: Literal["centres", "matched"] = "centres"  # every token learns `centres`, or the picked are `matched`
     denoising: QueryCount = 100  # pairs of contrastive denoising queries in a canvas
     validations: NonNegativeInt = 10  # points on the validation curve
     validation_images: PositiveInt = 500  # most images that such a point looks at

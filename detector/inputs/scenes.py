@@ -56,7 +56,7 @@ def compose(shots: Sequence[Shot], size: tuple[int, int], settings: QuerySetting
     for shot in shots:
         shot.view.paint(shot.image, canvas)
     priors = _join([place_priors(shot.priors, shot.view, settings.polygon_points) for shot in shots])
-    best = np.argsort(-priors.scores.max(1), kind="stable")[: settings.priors or settings.selected_count]
+    best = np.argsort(-priors.scores.max(1), kind="stable")[: settings.prior_count]
     return Scene(canvas, pick(priors, best), _join([_place_labels(shot) for shot in shots]))
 
 

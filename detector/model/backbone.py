@@ -4,23 +4,31 @@ from typing import Any, Self
 
 import timm
 import torch
+from timm.models.resnet import BasicBlock
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ...configs.errors import ModelError, SettingsError, first_line
 from ...configs.settings import BackboneSettings
 from ...configs.spelling import suggest
+from .tokens import STRIDES
+
+_TRIAL_SIZE = (256, 224)
 
 
 class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, settings: BackboneSettings) -> None:
+    def __init__(self, settings: BackboneSettings, canvas: tuple[int, int] | None = None) -> None:
+        """`canvas` is the width and height for a network that takes one size only, as most transformers do."""
         super().__init__()
-        self.network = _create(settings)
+        self.canvas = canvas or _TRIAL_SIZE
+        self.network = _create(settings, self.canvas)
+        if settings.first_shortcut:
+            _add_first_shortcut(self.network)
         info = self.network.feature_info
-        if info.reduction() != [8, 16, 32]:
-            raise SettingsError(f"backbone.name: {settings.name} has strides {info.reduction()}, not 8, 16 and 32.")
+        self._strides: list[int] = info.reduction()
         self.channels: list[int] = info.channels()
         self._channels_come_last = getattr(self.network, "output_fmt", None) == "NHWC"
         for name in ("mean", "std"):
@@ -41,13 +49,15 @@ class Backbone(nn.Module):
                 parameter.requires_grad_(False)
 
     @torch.no_grad()
-    def check(self) -> None:
-        """Some of timm's transformers take only the size that they were trained at."""
+    def check(self, size: tuple[int, int] | None = None) -> None:
+        """Some of timm's networks cannot be made to take a canvas."""
+        width, height = size or self.canvas
         try:
-            self.eval()(torch.zeros(1, 3, 64, 96))
-        except (AssertionError, RuntimeError) as error:
+            self.eval()(self.mean.new_zeros(1, 3, height, width))
+        except (AssertionError, RuntimeError, ValueError) as error:
             raise SettingsError(
-                f"backbone.name: it cannot take any size ({first_line(error)}). Give another."
+                f"backbone.name: it cannot take {width}x{height} pixels ({first_line(error)}). "
+                "Give another size or another backbone."
             ) from None
 
     def train(self, mode: bool = True) -> Self:
@@ -61,16 +71,40 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         """[B, 3, H, W] RGB from 0 to 255 -> three maps [B, C, H / stride, W / stride]."""
         maps = self.network((images - self.mean) / self.std)
-        return [one.permute(0, 3, 1, 2) for one in maps] if self._channels_come_last else maps
+        maps = [one.permute(0, 3, 1, 2) for one in maps] if self._channels_come_last else maps
+        return [_restride(*level, images.shape[2:]) for level in zip(maps, self._strides, STRIDES, strict=True)]
 
 
-def _create(settings: BackboneSettings) -> Any:
+def _restride(feature_map: Tensor, stride: int, wanted: int, canvas: torch.Size) -> Tensor:
+    """Resamples a map of another stride, such as a plain ViT's. Its patches may stop short of the canvas's edge."""
+    if stride != wanted:
+        size = [round(side * stride / wanted) for side in feature_map.shape[2:]]
+        feature_map = functional.interpolate(feature_map, size, mode="bilinear")
+    below, right = (side // wanted - has for side, has in zip(canvas, feature_map.shape[2:], strict=True))
+    return functional.pad(feature_map, (0, right, 0, below)) if below or right else feature_map
+
+
+def _add_first_shortcut(network: Any) -> None:
+    """It starts as the identity that it replaces."""
+    block = network.layer1[0] if hasattr(network, "layer1") else None
+    if isinstance(block, BasicBlock) and block.downsample is None:
+        width = block.conv1.in_channels
+        projection = nn.Conv2d(width, width, 1, bias=False)
+        nn.init.dirac_(projection.weight)
+        block.downsample = nn.Sequential(nn.Identity(), projection, nn.BatchNorm2d(width))  # as timm's others
+
+
+def _create(settings: BackboneSettings, canvas: tuple[int, int]) -> Any:
     # Registered names only: a checkpoint names its backbone, and must not send us to a hub or a folder.
     if ":" in settings.name or not timm.is_model(settings.name):
         raise SettingsError(
             f"backbone.name: timm has no {settings.name!r}. {suggest(settings.name, timm.list_models())}"
         )
-    any_size: dict[str, Any] = {"strict_img_size": False} if settings.name.startswith("swin") else {}
+    sizing: dict[str, Any] = {}
+    if settings.name.startswith(("swin_", "swinv2_")):
+        sizing = {"strict_img_size": False}
+    elif timm.get_pretrained_cfg_value(settings.name.partition(".")[0], "fixed_input_size"):
+        sizing = {"img_size": canvas[::-1]}
     try:
         return timm.create_model(
             settings.name,
@@ -78,7 +112,7 @@ def _create(settings: BackboneSettings) -> Any:
             pretrained_cfg_overlay={"file": settings.weights} if settings.weights else None,
             features_only=True,
             out_indices=(-3, -2, -1),
-            **any_size,
+            **sizing,
         )
     except Exception as error:  # timm passes on the errors of the hub client and of each file format
         raise ModelError(

@@ -6,65 +6,92 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...configs.settings import DecoderSettings
-from .attention import CrossAttention, Memory
+from ...configs.settings import DecoderSettings, QuerySettings
+from ...configs.settings.budget import Budget
+from .attention import DenseAttention, SampledAttention
 from .boxes import iou, refine
 from .denoising import Denoising
-from .layers import SelfAttention, class_head, in_float32, mlp, zeroed
+from .layers import Linear, SelfAttention, class_head, in_float32, mlp, take, zeroed
 from .pruning import survivors
 from .queries import Queries
-from .records import Predictions, QueryKind
+from .records import Outputs, Predictions, QueryKind
+from .tokens import Memory
 
 _STEEPEST_OVERLAP_BIAS = 8.0
+_ATTENTIONS = {"sampled": SampledAttention, "dense": DenseAttention}
 
 
 class Decoder(nn.Module):
-    def __init__(self, classes: int, settings: DecoderSettings) -> None:
+    def __init__(self, classes: int, settings: DecoderSettings, queries: QuerySettings) -> None:
         super().__init__()
         self.settings = settings
         self.box_position = mlp(4, 2 * settings.width, settings.width)
         self.layers = nn.ModuleList(DecoderLayer(settings) for _ in range(settings.layers))
-        self.heads = nn.ModuleList(Heads(classes, settings.width) for _ in range(settings.layers))
+        head_count = 1 if settings.shared_heads else settings.layers
+        self.heads = nn.ModuleList(Heads(classes, settings, queries) for _ in range(head_count))
 
-    def forward(
-        self, queries: Queries, memory: Memory, denoising: Denoising | None = None
-    ) -> tuple[list[Predictions], list[Predictions], list[Tensor]]:
-        """Each layer's predictions for the queries that reached it, those for denoising, and the former's pool rows."""
-        settings = self.settings
+    def forward(self, queries: Queries, memory: Memory, budget: Budget, denoising: Denoising | None = None) -> Outputs:
+        settings, depth = self.settings, budget.layers or len(self.layers)
         places, pools = queries.kinds.shape[1], (queries.kinds != QueryKind.PADDING).sum(1, keepdim=True)
         groups = queries.kinds[:, :0] if denoising is None else denoising.groups
         first = groups.shape[1]  # denoising queries stand in front, and are never pruned
         if denoising is not None:
             queries = Queries.join([denoising.queries, queries])
 
+        def prune(index: int, predictions: Predictions, least_score: float) -> tuple[Tensor, Tensor]:
+            """An image's allowance follows its own pool, however large its batch-mates' are."""
+            share, dropped = budget.left_after(index)
+            allowed, room = (pools * share).round() - dropped, math.ceil(places * share) - dropped
+            return survivors(predictions, allowed, room, settings.reserved if self.training else 0, least_score)
+
         found, denoised, pool_rows = [], [], []
-        origins = torch.arange(places, device=pools.device).expand(len(pools), -1)
-        for layer, heads, share in zip(self.layers, self.heads, (*settings.kept_shares, None), strict=True):
+        origins = torch.arange(places, device=pools.device).expand(pools.shape[0], -1)
+        for index in range(depth):
             anchors = queries.boxes.detach()
-            state = layer(queries, self.box_position(anchors), _hidden(queries.kinds, groups), memory)
-            logits, deltas = heads(state, queries)
+            state = self.layers[index](queries, self.box_position(anchors), _hidden(queries.kinds, groups), memory)
+            logits, deltas = self.heads[index % len(self.heads)](state, queries)
             # The loss reaches the previous layer's box too, but no further back.
             predictions = Predictions(logits, refine(queries.boxes, deltas, settings.box_update), queries.kinds)
             found.append(Predictions(*(column[:, first:] for column in predictions)))
             pool_rows.append(origins)
             if denoising is not None:
                 denoised.append(Predictions(*(column[:, :first] for column in predictions)))
-            queries = queries._replace(state=state, boxes=refine(anchors, deltas, settings.box_update))
-            if share is not None and share < 1:
-                rows, live = survivors(found[-1], pools, places, share, settings.reserved if self.training else 0)
-                origins = origins.gather(1, rows)
-                in_front = torch.arange(first, device=rows.device).expand(len(rows), -1)
-                queries = queries.take(torch.cat([in_front, first + rows], 1))
-                live = functional.pad(live, (first, 0), value=True)
-                queries = queries._replace(kinds=torch.where(live, queries.kinds, int(QueryKind.PADDING)))
-        return found, denoised, pool_rows
+            if index == depth - 1:
+                break
+            queries = queries._replace(state=state)
+            if settings.iterative_boxes:
+                boxes = refine(anchors, deltas, settings.box_update) if deltas.requires_grad else predictions.boxes
+                queries = queries._replace(boxes=boxes)
+            if budget.score or budget.left_after(index) != budget.left_after(index - 1):
+                rows, live = prune(index, found[-1], budget.score)
+                origins, queries = origins.gather(1, rows), _go_on(queries, first, rows, live)
+
+        final = found[-1]
+        if any(budget.drop[depth - 1 : depth]):
+            rows, live = prune(depth - 1, final, 0)
+            final = Predictions(
+                take(final.logits, rows),
+                take(final.boxes, rows),
+                torch.where(live, take(final.kinds, rows), int(QueryKind.PADDING)),
+            )
+        return Outputs(found, denoised, None if denoising is None else denoising.targets, None, pool_rows, final)
+
+
+def _go_on(queries: Queries, first: int, rows: Tensor, live: Tensor) -> Queries:
+    """The `first` queries, then [B, K] `rows` of the others, as padding unless `live`."""
+    in_front = torch.arange(first, device=rows.device).expand(rows.shape[0], -1)
+    queries = queries.take(torch.cat([in_front, first + rows], 1))
+    live = functional.pad(live, (first, 0), value=True)
+    return queries._replace(kinds=torch.where(live, queries.kinds, int(QueryKind.PADDING)))
 
 
 def _hidden(kinds: Tensor, denoising_groups: Tensor) -> Tensor:
-    """[B, Q, Q] what each query may not see: padding, and the labels in denoising groups other than its own."""
+    """[B, Q or 1, Q] what each query may not see: padding, and the labels in denoising groups other than its own."""
+    padding = (kinds == QueryKind.PADDING)[:, None]
+    if not denoising_groups.shape[1]:
+        return padding
     groups = functional.pad(denoising_groups, (0, kinds.shape[1] - denoising_groups.shape[1]), value=-1)
-    foreign = (groups[:, None] >= 0) & (groups[:, None] != groups[:, :, None])
-    return foreign | (kinds == QueryKind.PADDING)[:, None]
+    return padding | (groups[:, None] >= 0) & (groups[:, None] != groups[:, :, None])
 
 
 class DecoderLayer(nn.Module):
@@ -73,11 +100,11 @@ class DecoderLayer(nn.Module):
         width, self.fusion = settings.width, settings.fusion
         self.self_attention = SelfAttention(width, settings.heads)
         self.self_norm = nn.LayerNorm(width)
-        self.cross_attention = CrossAttention(settings)
+        self.cross_attention = _ATTENTIONS[settings.attention](settings)
         self.cross_norm = nn.LayerNorm(width)
         self.feedforward = mlp(width, settings.feedforward, width)
         self.feedforward_norm = nn.LayerNorm(width)
-        self.adapt_spatial = zeroed(nn.Linear(width, width)) if settings.fusion == "full" else None
+        self.adapt_spatial = zeroed(Linear(width, width)) if settings.fusion == "full" else None
         # Finding one's own duplicates from positions alone takes a DETR most of its long schedule.
         slopes = torch.linspace(_STEEPEST_OVERLAP_BIAS, 0, settings.heads).view(-1, 1, 1)
         self.overlap_slopes = nn.Parameter(slopes) if settings.overlap_bias else None
@@ -98,19 +125,30 @@ class DecoderLayer(nn.Module):
 
 
 class Heads(nn.Module):
-    def __init__(self, classes: int, width: int) -> None:
+    def __init__(self, classes: int, settings: DecoderSettings, queries: QuerySettings) -> None:
         super().__init__()
+        width = settings.width
         self.classes = class_head(width, classes)
         self.boxes = mlp(width, width, width, 4, start_at_zero=True)
-        self.prior_correction = zeroed(nn.Linear(width, classes + 2))
+        self.prior_correction = zeroed(Linear(width, classes + 2)) if queries.use_scores else None
+        # A box head that was trained without these priors would push them off their boxes.
+        self.prior_boxes = zeroed(Linear(width, 4)) if settings.prior_box_head and queries.use_priors else None
 
     def forward(self, state: Tensor, queries: Queries) -> tuple[Tensor, Tensor]:
         """Logits [B, Q, C] and box deltas [B, Q, 4]. Untrained, a prior query repeats its prior."""
         with in_float32(state):
-            state = state.float()
-            # The gain and the shift serve all classes, so a rare one profits from what the common ones teach.
-            correction = self.prior_correction(state)
-            gain, shift, by_class = correction[..., :1], correction[..., 1:2], correction[..., 2:]
-            corrected = queries.prior_logits * (0.25 * gain).clamp(-4, 1).exp() + shift + by_class
+            hidden = state = state.float()
+            *box_layers, last_box_layer = self.boxes
+            for layer in box_layers:
+                hidden = layer(hidden)
+            logits, deltas = self.classes(state), last_box_layer(hidden)
             is_prior = (queries.kinds == QueryKind.PRIOR)[..., None]
-            return torch.where(is_prior, corrected, self.classes(state)), self.boxes(state)
+            if self.prior_correction is not None:
+                # The gain and the shift serve all classes, so a rare one profits from what the common ones teach.
+                correction = self.prior_correction(state)
+                gain, shift, by_class = correction[..., :1], correction[..., 1:2], correction[..., 2:]
+                corrected = queries.prior_logits * (0.25 * gain).clamp(-4, 1).exp() + shift + by_class
+                logits = torch.where(is_prior, corrected, logits)
+            if self.prior_boxes is not None:
+                deltas = torch.where(is_prior, self.prior_boxes(hidden), deltas)
+            return logits, deltas

@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from ...configs.settings import EncoderSettings
 from .layers import SelfAttention, conv_norm, mlp
+from .tokens import Memory, flatten_maps
 
 
 class HybridEncoder(nn.Module):
@@ -20,8 +21,8 @@ class HybridEncoder(nn.Module):
         self.bottom_up = nn.ModuleList(FusionBlock(settings) for _ in steps)
         self.outputs = nn.ModuleList(conv_norm(width, output_width, activate=False) for _ in channels)
 
-    def forward(self, maps: list[Tensor]) -> list[Tensor]:
-        """Maps [B, C, H, W], finest first -> the same sizes, each `output_width` deep."""
+    def forward(self, maps: list[Tensor]) -> Memory:
+        """From maps [B, C, H, W], finest first (SQ-DETR Eq. 2)."""
         maps = [project(one) for project, one in zip(self.inputs, maps, strict=True)]
         maps[-1] = self.attention(maps[-1])
         for level, lateral, fuse in zip(range(len(maps) - 1, 0, -1), self.laterals, self.top_down, strict=True):
@@ -29,7 +30,7 @@ class HybridEncoder(nn.Module):
             maps[level - 1] = fuse(functional.interpolate(maps[level], scale_factor=2.0), maps[level - 1])
         for level, (downsample, fuse) in enumerate(zip(self.downsamples, self.bottom_up, strict=True)):
             maps[level + 1] = fuse(downsample(maps[level]), maps[level + 1])
-        return [project(one) for project, one in zip(self.outputs, maps, strict=True)]
+        return flatten_maps([project(one) for project, one in zip(self.outputs, maps, strict=True)])
 
 
 class MapAttention(nn.Module):

@@ -1,30 +1,44 @@
 """The whole detector, from pixels and priors to each decoder layer's predictions."""
 
-import torch
+import math
+
 from torch import Tensor, nn
 
 from ...configs.settings import ModelSettings
-from .attention import KEY_WIDTH, Memory
+from ...configs.settings.budget import TRAINED, Budget
+from .attention import KEY_WIDTH
 from .backbone import Backbone
 from .decoder import Decoder
+from .deformable_encoder import DeformableEncoder
 from .denoising import DenoisingQueries
 from .encoder import HybridEncoder
-from .queries import ANCHOR_SIDE, LearnedQueries, PriorQueries, Queries, SelectedQueries
-from .records import Outputs, PriorBatch, Targets
+from .layers import Linear
+from .queries import LearnedQueries, PriorQueries, Queries, SelectedQueries
+from .records import Outputs, PriorBatch, Targets, TokenPredictions
+from .tokens import Memory
+
+_ENCODERS = {"hybrid": HybridEncoder, "deformable": DeformableEncoder}
 
 
 class Network(nn.Module):
     def __init__(self, settings: ModelSettings, classes: int, embedding_width: int) -> None:
         super().__init__()
         queries, decoder = settings.queries, settings.decoder
-        self.backbone = Backbone(settings.backbone)
-        self.encoder = HybridEncoder(self.backbone.channels, decoder.width, settings.encoder)
-        self.semantic_keys = nn.Linear(decoder.width, KEY_WIDTH, bias=False) if decoder.dual_stream else None
-        self.prior_queries = PriorQueries(classes, embedding_width, queries, decoder)
-        self.selected_queries = SelectedQueries(classes, queries.selected_count, decoder)
-        self.learned_queries = LearnedQueries(classes, queries.learned, decoder.width) if queries.learned else None
+        self._prior_count = queries.prior_count
+        self._trained_budget, self.inference_budget = map(decoder.read_budget, (TRAINED, decoder.budget))
+        self.backbone = Backbone(settings.backbone, settings.input.size)
+        self.encoder = _ENCODERS[settings.encoder.kind](self.backbone.channels, decoder.width, settings.encoder)
+        has_keys = decoder.dual_stream and decoder.attention == "sampled"
+        self.semantic_keys = Linear(decoder.width, KEY_WIDTH, bias=False) if has_keys else None
+        self.prior_queries = PriorQueries(classes, embedding_width, queries, decoder) if queries.use_priors else None
+        self.selected_queries = SelectedQueries(classes, queries, decoder) if queries.selected_count else None
+        self.learned_queries = LearnedQueries(classes, queries, decoder.width) if queries.learned else None
         self.denoising_queries = DenoisingQueries(classes, decoder.width)
-        self.decoder = Decoder(classes, decoder)
+        self.decoder = Decoder(classes, decoder, queries)
+
+    @property
+    def budget(self) -> Budget:
+        return self._trained_budget if self.training else self.inference_budget
 
     def forward(
         self, images: Tensor, priors: PriorBatch | None = None, targets: Targets | None = None, denoising_pairs: int = 0
@@ -33,29 +47,32 @@ class Network(nn.Module):
         return self.decode(self.encode(images), priors, targets, denoising_pairs)
 
     def encode(self, images: Tensor) -> Memory:
-        maps = self.encoder(self.backbone(images))
-        features = torch.cat([one.flatten(2).transpose(1, 2) for one in maps], 1)
-        keys = None if self.semantic_keys is None else self.semantic_keys(features).float()
-        sizes = [(one.shape[3], one.shape[2]) for one in maps]
-        anchors = torch.cat([_anchors(*size, level, images.device) for level, size in enumerate(sizes)])
-        return Memory(features.float(), keys, torch.tensor(sizes).to(images.device, non_blocking=True), anchors)
+        return self.add_keys(self.encoder(self.backbone(images)))
+
+    def add_keys(self, memory: Memory) -> Memory:
+        if self.semantic_keys is None:
+            return memory
+        return memory._replace(keys=self.semantic_keys(memory.features).float())
 
     def decode(
         self, memory: Memory, priors: PriorBatch | None = None, targets: Targets | None = None, denoising_pairs: int = 0
     ) -> Outputs:
-        selected, tokens = self.selected_queries(memory, targets)
-        groups = [selected] if priors is None else [self.prior_queries(priors), selected]
+        queries, tokens = self.pool(memory, priors, targets)
+        denoising = self.denoising_queries(targets, denoising_pairs) if targets and denoising_pairs else None
+        return self.decoder(queries, memory, self.budget, denoising)._replace(tokens=tokens)
+
+    def pool(
+        self, memory: Memory, priors: PriorBatch | None, targets: Targets | None = None
+    ) -> tuple[Queries, TokenPredictions | None]:
+        """The first layer's queries (DAMM Eq. 4): the priors, which come best first, the selected and the learned."""
+        groups, tokens, share = [], None, self.budget.start
+        if priors is not None and self.prior_queries is not None:
+            if share < 1:
+                priors = PriorBatch(*(column[:, : math.ceil(share * self._prior_count)] for column in priors))
+            groups.append(self.prior_queries(priors))
+        if self.selected_queries is not None:
+            selected, tokens = self.selected_queries(memory, share, targets)
+            groups.append(selected)
         if self.learned_queries is not None:
             groups.append(self.learned_queries(memory.features.shape[0]))
-        denoising = self.denoising_queries(targets, denoising_pairs) if targets and denoising_pairs else None
-        layers, denoised, pool_rows = self.decoder(Queries.join(groups), memory, denoising)
-        return Outputs(layers, denoised, None if denoising is None else denoising.targets, tokens, pool_rows)
-
-
-def _anchors(width: int, height: int, level: int, device: torch.device) -> Tensor:
-    """[H * W, 4] a cxcywh box on each cell of one map."""
-    y, x = torch.meshgrid(
-        *((torch.arange(side, device=device) + 0.5) / side for side in (height, width)), indexing="ij"
-    )
-    sides = torch.full_like(x, ANCHOR_SIDE * 2**level)
-    return torch.stack([x, y, sides, sides], -1).flatten(0, 1)
+        return Queries.join(groups), tokens

@@ -1,17 +1,21 @@
 """The three sources of queries: priors, the encoder's best tokens, and parameters."""
 
+import math
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
+from torchvision.ops import box_convert
 
 from ...configs.settings import DecoderSettings, QuerySettings
-from .attention import LEVELS, Memory, first_tokens
-from .boxes import refine, to_xyxy
-from .layers import class_head, in_float32, mlp, take
-from .records import PriorBatch, QueryKind, Targets, TokenPredictions
+from .boxes import MIN_SIDE, refine, to_xyxy
+from .layers import Linear, class_head, in_float32, is_cpu_inference, mlp, take
+from .records import Predictions, PriorBatch, QueryKind, Targets, TokenPredictions
+from .tokens import ANCHOR_SIDE, LEVELS, Memory, first_tokens
 
-ANCHOR_SIDE = 0.05  # of the canvas, on the finest map; it doubles with each coarser one
+_CENTRE = 0.5  # as a box, DAMM's fixed reference: zero before the sigmoid
+_TOKENS_AT_ONCE = 4200
+_BORDER = 0.01  # of the canvas
 _LOWEST_SCORE = 1e-3  # a class that the proposer rules out stays within reach of training
 _HIGHEST_SCORE = 1 - 1e-5
 
@@ -43,25 +47,52 @@ class PriorQueries(nn.Module):
 
     def __init__(self, classes: int, embedding_width: int, settings: QuerySettings, decoder: DecoderSettings) -> None:
         super().__init__()
-        width, self.box_update = decoder.width, decoder.box_update
-        self.appearance = nn.Sequential(
-            nn.LayerNorm(embedding_width, elementwise_affine=False),
-            nn.Dropout(settings.embedding_dropout),
-            nn.Linear(embedding_width, width),
-        )
-        self.scores = nn.Linear(2 * classes + 1, width)
-        self.polygon = mlp(2 * settings.polygon_points + 7, 2 * width, width)
-        self.reference = mlp(width, width, 4, start_at_zero=True)  # Eq. 7, as a correction to the prior's box
+        self.settings, self.width, self.box_update = settings, decoder.width, decoder.box_update
+        width = decoder.width
+        if settings.appearance:
+            self.appearance = nn.Sequential(
+                nn.LayerNorm(embedding_width, elementwise_affine=False),
+                nn.Dropout(settings.embedding_dropout),
+                Linear(embedding_width, width),
+            )
+        if settings.use_scores:
+            self.scores = Linear(2 * classes + 1, width)
+        if settings.polygon:
+            self.polygon = mlp(2 * settings.polygon_points + (7 if settings.box_anchor else 0), 2 * width, width)
+        # Without a polygon there is nothing to predict a reference from.
+        self.strategy = "global" if settings.reference == "polygon" and not settings.polygon else settings.reference
+        if self.strategy == "polygon":
+            self.reference = mlp(width, width, 4, start_at_zero=True)
+        elif self.strategy == "global":
+            self.global_reference = nn.Parameter(torch.zeros(4))
 
     def forward(self, priors: PriorBatch) -> Queries:
-        logits = priors.scores.clamp(_LOWEST_SCORE, _HIGHEST_SCORE).logit()
-        confidence = torch.cat([priors.scores, logits / 7, logits.amax(-1, keepdim=True) / 2], -1)
-        semantic = (self.appearance(priors.embeddings.float()) + self.scores(confidence)).float()
+        settings = self.settings
+        semantic = spatial = priors.boxes.new_zeros(*priors.valid.shape, self.width)
+        logits = torch.zeros_like(priors.scores)
+        if settings.appearance:
+            semantic = self.appearance(priors.embeddings.float())
+        else:  # the box is the proposer's too
+            priors = priors._replace(boxes=box_convert(priors.extents, "xyxy", "cxcywh").clamp(min=MIN_SIDE))
+        if settings.use_scores:
+            logits = priors.scores.clamp(_LOWEST_SCORE, _HIGHEST_SCORE).logit()
+            confidence = torch.cat([priors.scores, logits / 7, logits.amax(-1, keepdim=True) / 2], -1)
+            semantic = semantic + self.scores(confidence)
+        semantic = semantic.float()
         with in_float32(semantic):
-            spatial = self.polygon(_shape_features(priors))
-            boxes = refine(priors.boxes, self.reference(spatial), self.box_update)
+            if settings.polygon:
+                spatial = self.polygon(_shape_features(priors) if settings.box_anchor else priors.outlines.flatten(2))
+            boxes = self.first_boxes(priors, spatial)
         kinds = torch.where(priors.valid, int(QueryKind.PRIOR), int(QueryKind.PADDING))
         return Queries(semantic + spatial, semantic, spatial, boxes, logits, kinds)
+
+    def first_boxes(self, priors: PriorBatch, spatial: Tensor) -> Tensor:
+        """[B, N, 4] the references of Table 4, of which Eq. 7 is the last."""
+        anchors = priors.boxes if self.settings.box_anchor else torch.full_like(priors.boxes, _CENTRE)
+        if self.strategy == "fixed":
+            return anchors
+        deltas = self.global_reference if self.strategy == "global" else self.reference(spatial)
+        return refine(anchors, deltas, self.box_update)
 
 
 def _shape_features(priors: PriorBatch) -> Tensor:
@@ -76,27 +107,51 @@ def _shape_features(priors: PriorBatch) -> Tensor:
 class SelectedQueries(nn.Module):
     """The tokens that look most like objects (SQ-DETR Eq. 3)."""
 
-    def __init__(self, classes: int, count: int, decoder: DecoderSettings) -> None:
+    def __init__(self, classes: int, settings: QuerySettings, decoder: DecoderSettings) -> None:
         super().__init__()
-        width, self.count, self.box_update = decoder.width, count, decoder.box_update
-        self.project = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width))
+        width, self.box_update = decoder.width, decoder.box_update
+        self.count, self.skip_border = settings.selected_count, settings.skip_border
+        self.project = nn.Sequential(Linear(width, width), nn.LayerNorm(width))
         self.class_head = class_head(width, classes)
         self.box_head = mlp(width, width, width, 4, start_at_zero=True)
 
-    def forward(self, memory: Memory, targets: Targets | None) -> tuple[Queries, TokenPredictions | None]:
-        tokens = self.project(memory.features)
-        logits = self.class_head(tokens).float()
-        best = logits.amax(-1).topk(min(self.count, logits.shape[1]), dim=1).indices
-        rows = best if targets is None else torch.cat([best, _owners(targets.boxes, memory.sizes)], 1)
-        chosen, count = take(tokens, rows).float(), best.shape[1]
+    def forward(self, memory: Memory, share: float, targets: Targets | None) -> tuple[Queries, TokenPredictions | None]:
+        features, count = memory.features, min(math.ceil(share * self.count), memory.features.shape[1])
+        logits = None if targets is None else self._classify(features)
+        scores = self._best_logits(features) if logits is None else logits.amax(-1)
+        if self.skip_border:  # RT-DETR zeroes these tokens' features, so all have one score
+            scores = torch.where(_inside(memory.anchors), scores, self._best_logits(torch.zeros_like(features[:1, :1])))
+        rows = scores.topk(count, dim=1).indices
+        if targets is not None:
+            rows = torch.cat([rows, _owners(targets.boxes, memory.sizes)], 1)
+
+        chosen, anchors = take(features, rows), memory.anchors[rows]
+        inside = _inside(anchors)[..., None] | (not self.skip_border)
+        chosen = self.project(chosen * inside).float()
         with in_float32(chosen):
-            boxes = refine(memory.anchors[rows], self.box_head(chosen), self.box_update)
-        queries = Queries.without_prior(
-            chosen[:, :count].detach(), boxes[:, :count], QueryKind.SELECTED, logits.shape[2]
-        )
-        if targets is None:
+            boxes = torch.where(inside, refine(anchors, self.box_head(chosen), self.box_update), 1)
+        classes = self.class_head.out_features
+        queries = Queries.without_prior(chosen[:, :count].detach(), boxes[:, :count], QueryKind.SELECTED, classes)
+        if logits is None:
             return queries, None
-        return queries, TokenPredictions(logits, memory.anchors[:, :2], rows[:, count:], boxes[:, count:])
+        selected = Predictions(self.class_head(chosen[:, :count]).float(), queries.boxes, queries.kinds)
+        return queries, TokenPredictions(logits, memory.anchors[:, :2], rows[:, count:], boxes[:, count:], selected)
+
+    def _classify(self, features: Tensor) -> Tensor:
+        return self.class_head(self.project(features)).float()
+
+    def _best_logits(self, features: Tensor) -> Tensor:
+        """[B, T, D] -> [B, T]. A processor does it in pieces that stay in its cache."""
+        if not is_cpu_inference(features):
+            return self._classify(features).amax(-1)
+        pieces = features.flatten(0, 1).split(_TOKENS_AT_ONCE)
+        return torch.cat([self._classify(piece).amax(-1) for piece in pieces]).view(features.shape[:2])
+
+
+def _inside(anchors: Tensor) -> Tensor:
+    """[..., 4] -> [...] whether each lies clear of the border."""
+    x, y = anchors[..., 0], anchors[..., 1]
+    return (torch.minimum(x, y) > _BORDER) & (torch.maximum(x, y) < 1 - _BORDER)
 
 
 def _owners(boxes: Tensor, sizes: Tensor) -> Tensor:
@@ -109,13 +164,18 @@ def _owners(boxes: Tensor, sizes: Tensor) -> Tensor:
 class LearnedQueries(nn.Module):
     """Queries that are the same for every image (Eq. 3)."""
 
-    def __init__(self, classes: int, count: int, width: int) -> None:
+    def __init__(self, classes: int, settings: QuerySettings, width: int) -> None:
         super().__init__()
-        self.classes = classes
+        self.classes, count = classes, settings.learned
         self.semantic = nn.Parameter(torch.randn(count, width))
         boxes = torch.cat([0.1 + 0.8 * torch.rand(count, 2), 0.1 + 0.4 * torch.rand(count, 2)], 1)
-        self.box_logits = nn.Parameter(boxes.logit())
+        self.box_logits = None if settings.reference == "fixed" else nn.Parameter(boxes.logit())
 
     def forward(self, batch: int) -> Queries:
-        semantic, boxes = self.semantic.expand(batch, -1, -1), self.box_logits.sigmoid().expand(batch, -1, -1)
-        return Queries.without_prior(semantic, boxes, QueryKind.LEARNED, self.classes)
+        semantic = self.semantic.repeat(batch, 1, 1)
+        boxes = (
+            semantic.new_full((len(self.semantic), 4), _CENTRE)
+            if self.box_logits is None
+            else self.box_logits.sigmoid()
+        )
+        return Queries.without_prior(semantic, boxes.expand(batch, -1, -1), QueryKind.LEARNED, self.classes)

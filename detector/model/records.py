@@ -45,11 +45,13 @@ class TokenPredictions(NamedTuple):
     centres: Tensor  # [T, 2] where the tokens lie
     owners: Tensor  # [B, M] the token that answers for each target
     boxes: Tensor  # [B, M, 4] those tokens' boxes
+    selected: Predictions  # of the tokens that became queries
 
 
 class Outputs(NamedTuple):
-    layers: list[Predictions]  # one per decoder layer, each with the queries that reached it
+    layers: list[Predictions]  # one per decoder layer that ran, each with the queries that reached it
     denoised: list[Predictions]  # likewise, and only in training
     denoising_targets: Tensor | None  # [B, 2 * pairs] the target that each should find, or -1
     tokens: TokenPredictions | None
     pool_rows: list[Tensor]  # [B, Q] for each layer: where its queries stood in the first layer
+    final: Predictions  # the detections: the last layer's, less any that a drop after it removes

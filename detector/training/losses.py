@@ -1,40 +1,48 @@
-"""The training loss: IoU-aware classification, L1 and GIoU, on every layer at once."""
+"""The training loss (DAMM Eq. 8): classification, L1 and GIoU, on every layer at once."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import generalized_box_iou_loss, sigmoid_focal_loss
 
+from ...configs.settings.training import ClassLoss, TrainSettings
 from ..model.boxes import iou, shared_area, to_xyxy
 from ..model.layers import take
 from ..model.records import Outputs, Predictions, QueryKind, Targets, TokenPredictions
-from .matching import GIOU_WEIGHT, L1_WEIGHT, match
+from .matching import CLASS_COST, GIOU_WEIGHT, L1_WEIGHT, match
 
 _FOCUS = 1.5
 _IGNORED_SHARE = 0.5  # of a query's box, inside an ignored area
 
 
-def compute_losses(outputs: Outputs, targets: Targets) -> dict[str, Tensor]:
+def compute_losses(outputs: Outputs, targets: Targets, settings: TrainSettings) -> dict[str, Tensor]:
     """Named scalars, already weighted, whose sum is the loss."""
-    objects = targets.valid.sum().clamp(min=1)
-    layers = _side_by_side(outputs.layers)
-    assigned = match(layers, [layer.logits.shape[1] for layer in outputs.layers], targets)
-    classes, boxes = _query_losses(layers, assigned, targets)
+    objects, kind = targets.valid.sum().clamp(min=1), settings.class_loss
+    classes, boxes = _matched_losses(outputs.layers, targets, kind)
     losses = {"classes": classes / objects, "boxes": boxes / objects}
     if outputs.denoising_targets is not None:
         assigned = outputs.denoising_targets.repeat(1, len(outputs.denoised))
-        classes, boxes = _query_losses(_side_by_side(outputs.denoised), assigned, targets)
+        classes, boxes = _query_losses(_side_by_side(outputs.denoised), assigned, targets, kind)
         losses["denoising"] = (classes + boxes) / (outputs.denoising_targets >= 0).sum().clamp(min=1)
-    if outputs.tokens is not None:
+    if outputs.tokens is not None and settings.encoder_loss == "centres":
         losses["encoder"] = _token_loss(outputs.tokens, targets) / objects
+    elif outputs.tokens is not None:
+        losses["encoder"] = torch.add(*_matched_losses([outputs.tokens.selected], targets, kind)) / objects
     return losses
+
+
+def _matched_losses(layers: list[Predictions], targets: Targets, kind: ClassLoss) -> tuple[Tensor, Tensor]:
+    joined = _side_by_side(layers)
+    return _query_losses(joined, match(joined, [layer.logits.shape[1] for layer in layers], targets), targets, kind)
 
 
 def _side_by_side(layers: list[Predictions]) -> Predictions:
     return Predictions(*(torch.cat(columns, 1) for columns in zip(*layers, strict=True)))
 
 
-def _query_losses(predictions: Predictions, assigned: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
+def _query_losses(
+    predictions: Predictions, assigned: Tensor, targets: Targets, kind: ClassLoss
+) -> tuple[Tensor, Tensor]:
     """Summed class and box losses, given [B, Q] each query's target or -1."""
     logits, boxes, kinds = predictions
     matched, rows = assigned >= 0, assigned.clamp(min=0)
@@ -42,14 +50,24 @@ def _query_losses(predictions: Predictions, assigned: Tensor, targets: Targets) 
     positive = functional.one_hot(take(targets.class_ids, rows), logits.shape[2]).bool() & matched[..., None]
 
     with torch.no_grad():
-        # A match should score what its box is worth, so that ranking by score ranks by IoU (DEIM's loss).
-        worth = torch.where(positive, iou(boxes, wanted)[..., None] ** _FOCUS, 0)
+        overlaps = torch.where(positive, iou(boxes, wanted)[..., None], 0)
         inside = shared_area(to_xyxy(boxes)[:, :, None], targets.ignored_xyxy[:, None])
         excused = _excused(inside > _IGNORED_SHARE * boxes[..., 2:].prod(-1, keepdim=True), targets)
         background = ~excused & (kinds != QueryKind.PADDING)[..., None]
-        weights = torch.where(positive, 1, logits.sigmoid() ** _FOCUS * background)
-    classes = functional.binary_cross_entropy_with_logits(logits, worth, weights, reduction="sum")
-    return classes, _box_loss(boxes, wanted, matched)
+    return class_loss(logits, positive, background, overlaps, kind), _box_loss(boxes, wanted, matched)
+
+
+def class_loss(logits: Tensor, positive: Tensor, background: Tensor, overlaps: Tensor, kind: ClassLoss) -> Tensor:
+    """The sum over [B, Q, C] logits. `overlaps` is a positive's IoU with its target, and zero elsewhere."""
+    if kind == "focal":
+        return CLASS_COST * (sigmoid_focal_loss(logits, positive.float()) * (positive | background)).sum()
+    # A match should score what its box is worth, so that ranking by score ranks by IoU.
+    scores = logits.detach().sigmoid()
+    if kind == "varifocal":
+        worth, weights = overlaps, torch.where(positive, overlaps, 0.75 * scores**2 * background)
+    else:
+        worth, weights = overlaps**_FOCUS, torch.where(positive, 1, scores**_FOCUS * background)
+    return functional.binary_cross_entropy_with_logits(logits, worth, weights, reduction="sum")
 
 
 def _token_loss(tokens: TokenPredictions, targets: Targets) -> Tensor:

@@ -11,12 +11,15 @@ import torch
 
 from ...cache import Variant
 from ...configs.errors import DatasetError, SettingsError
-from ...configs.settings import PRIOR_SECTIONS, Section, Settings
+from ...configs.settings import PRIOR_SECTIONS, Section, Settings, TrainSettings
 from ...pipeline.cached_split import CachedSplit
 from ...pipeline.datasets import Dataset, Kind
 from ...pipeline.hardware import Hardware
 from ..checkpoint import ModelCard
+from ..init import Init, Loaded
 from ..inputs.loading import load_ahead
+from ..model.backbone import Backbone
+from ..model.network import Network
 from .augment import TrainingBatches
 from .sizing import size_model
 from .trainer import Trainer
@@ -35,17 +38,18 @@ class Request(Section):
     """What the user asked for. A run continues only while this is unchanged."""
 
     settings: dict[str, dict[str, Any]]
-    priors: str
+    priors: str | None
     data: str | None  # None until the images have been read
 
     @classmethod
-    def of(cls, settings: Settings, variant: Variant, *splits: CachedSplit) -> "Request":
+    def of(cls, settings: Settings, variant: Variant | None, *splits: CachedSplit) -> "Request":
         digest = hashlib.sha256()
         for images in splits:
             labels = images.split.labels
             for column in (images.keys, images.split.offsets, labels.boxes, labels.class_ids, labels.kinds):
                 digest.update(column.tobytes())
-        return cls(settings=_deciding(settings), priors=variant.id, data=digest.hexdigest()[:16] if splits else None)
+        data = digest.hexdigest()[:16] if splits else None
+        return cls(settings=_deciding(settings), priors=variant and variant.id, data=data)
 
     def changes_since(self, earlier: "Request") -> list[str]:
         before = _deciding(Settings.model_validate(earlier.settings))  # a setting that is newer takes its default
@@ -74,17 +78,30 @@ class Plan(Section):
     validations: int
 
 
+def check_start(settings: Settings, variant: Variant | None) -> None:
+    """Fetches the weights that a new run starts from, and raises if they are of no use."""
+    backbone = settings.backbone
+    if settings.train.init is not None:
+        init = Init.open(settings.train.init)
+        settings = init.shape(settings, variant)
+        backbone = settings.backbone.untrained() if init.has_backbone(settings) else settings.backbone
+    Backbone(backbone, settings.input.size).check()
+
+
 def make_plan(request: Request, settings: Settings, dataset: Dataset, images: CachedSplit, hardware: Hardware) -> Plan:
     started = time.monotonic()
     usable = images.split.take(np.flatnonzero(images.readable))
     if not (usable.labels.kinds == Kind.OBJECT).any():
         raise DatasetError(f"{dataset.root} has no readable training image with an object. See `damm check`.")
+    variant = images.cache.variant if settings.queries.use_priors else None
+    if settings.train.init is not None:
+        settings = Init.open(settings.train.init).shape(settings, variant)
     card = ModelCard(
         settings=size_model(settings, usable),
         classes=dataset.classes,
         category_ids=dataset.category_ids,
         dataset_format=dataset.format,
-        priors=images.cache.variant,
+        priors=variant,
         embedding_width=images.priors(int(images.readable.argmax())).proposals.embeddings.shape[1],
     )
     train = settings.train
@@ -109,15 +126,25 @@ def make_plan(request: Request, settings: Settings, dataset: Dataset, images: Ca
 
 
 def start_trainer(card: ModelCard, settings: Settings, steps: int, hardware: Hardware, pretrained: bool) -> Trainer:
-    torch.manual_seed(settings.train.seed)
-    return Trainer(card.build_network(pretrained), settings.train, steps, hardware)
+    """`pretrained` is false where saved weights will follow, so that resuming downloads nothing."""
+    network, loaded = _start_network(card, settings.train, pretrained)
+    if loaded is not None:
+        log.info("Starting from %s, on %s\n%s", settings.train.init, card.settings.backbone.name, loaded.describe())
+    return Trainer(network, settings.train, steps, hardware)
+
+
+def _start_network(card: ModelCard, settings: TrainSettings, pretrained: bool) -> tuple[Network, Loaded | None]:
+    torch.manual_seed(settings.seed)
+    if pretrained and settings.init is not None:
+        return Init.open(settings.init).start(card)
+    return card.build_network(pretrained), None
 
 
 def _time_a_step(card: ModelCard, settings: Settings, images: CachedSplit, hardware: Hardware, seconds: float) -> float:
     """Trains a throwaway network, so that the real run does not depend on how long this took."""
     log.info("Timing a few steps to fit the schedule into %g minutes", settings.train.minutes)
     steps = 1_000_000
-    trainer = start_trainer(card, settings, steps, hardware, pretrained=True)
+    trainer = Trainer(_start_network(card, settings.train, pretrained=True)[0], settings.train, steps, hardware)
     ends = []
     with load_ahead(TrainingBatches(images, settings, card.canvas, steps), range(steps), hardware) as batches:
         for batch in batches:

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from ...configs.settings import MAX_QUERIES, STRIDE, InputSettings, ModelSettings, Settings
+from ...configs.settings.budget import TRAINED
 from ...pipeline.datasets import Kind, Split
 
 log = logging.getLogger(__name__)
@@ -22,15 +23,16 @@ def size_model(settings: Settings, split: Split) -> ModelSettings:
     crowds = np.bincount(owners, minlength=len(split))
     sides = np.diff(split.labels.boxes[is_object].reshape(-1, 2, 2), axis=1)[:, 0] / split.sizes[owners]
 
-    queries, last_share = settings.queries, (1, *settings.decoder.kept_shares)[-1]
-    needed = math.ceil(np.quantile(crowds, 0.995, method="higher") / last_share)
-    selected = queries.selected or min(MAX_QUERIES, max(queries.min_selected, needed))
-    places = round((selected + queries.learned) * last_share)
+    queries, decoder = settings.queries, settings.decoder
+    last_share, dropped = decoder.read_budget(TRAINED).left_after(decoder.layers - 1)
+    needed = math.ceil(max(1, np.quantile(crowds, 0.995, method="higher")) / last_share) + dropped
+    selected = min(MAX_QUERIES, max(queries.min_selected, needed)) if queries.selected is None else queries.selected
+    places = round((selected + queries.learned) * last_share) - dropped
     ceiling = np.minimum(crowds, places).sum() / crowds.sum()
     if ceiling < 0.99:
         log.warning(
             "Without priors, %d queries reach the last layer, so at most %.1f%% of the training objects can be "
-            "found. Raise queries.selected or decoder.keep.",
+            "found. Raise queries.selected or queries.learned, or prune less.",
             *(places, 100 * ceiling),
         )
     sections = settings.model_dump(include=set(ModelSettings.model_fields))

@@ -22,6 +22,7 @@ _FINAL_RATE = 0.05
 class Trainer:
     def __init__(self, network: Network, settings: TrainSettings, steps: int, hardware: Hardware) -> None:
         self.settings, self.steps, self.hardware = settings, steps, hardware
+        network.denoising_queries.requires_grad_(settings.denoising > 0)
         self.network = network.to(hardware.device, memory_format=torch.channels_last).train()  # pyright: ignore
         self.ema = ModelEmaV3(self.network, decay=1 - 1 / max(1, settings.ema_span * steps))
         self.optimizer = torch.optim.AdamW(_parameter_groups(self.network, settings), fused=True)
@@ -42,7 +43,7 @@ class Trainer:
         images, priors, targets = batch.to(self.hardware.device)
         with self.hardware.autocast():
             outputs = self.network(images, priors, targets, self.settings.denoising)
-        losses = compute_losses(outputs, targets)
+        losses = compute_losses(outputs, targets, self.settings)
         self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
         self.scaler.unscale_(self.optimizer)
         norm = torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.settings.max_gradient_norm, foreach=True)

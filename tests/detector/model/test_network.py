@@ -1,53 +1,26 @@
-import numpy as np
 import pytest
 import torch
-from toy_world import EMBEDDING_WIDTH, colour_priors, draw_image, tiny_settings
+from toy_networks import CROWD, SIZE, assert_same, detections_of, scene, shaken_network
+from toy_world import tiny_settings
 
-from damm.detector.inference import decode
 from damm.detector.inputs.batches import collate
-from damm.detector.inputs.scenes import Shot, compose
-from damm.detector.inputs.views import View
 from damm.detector.model.backbone import Backbone
 from damm.detector.model.network import Network
 from damm.detector.model.pruning import survivors
 from damm.detector.model.records import Predictions, PriorBatch, QueryKind
 from damm.detector.training.losses import compute_losses
-from damm.pipeline.datasets import ANY_CLASS, Kind, Labels
-
-SIZE = (128, 96)
-CROWD = [(0, (x, y, 6, 6), Kind.OBJECT) for x in range(0, 120, 6) for y in range(0, 90, 6)]
+from damm.pipeline.datasets import ANY_CLASS, Kind
 
 
-def scene(seed, false_priors=2, objects=None):
-    image, drawn = draw_image(np.random.default_rng(seed))
-    objects = [(class_id, box, Kind.OBJECT) for class_id, box in drawn] if objects is None else objects
-    boxes = np.array([[x, y, x + w, y + h] for _, (x, y, w, h), _ in objects], float).reshape(-1, 4)
-    class_ids, kinds = (np.array([one[column] for one in objects], int) for column in (0, 2))
-    labels = Labels(boxes, class_ids, kinds, boxes[:, 0], kinds)
-    shot = Shot(image, colour_priors(image, 3, false_priors), labels, View.whole(SIZE, SIZE))
-    return compose([shot], SIZE, tiny_settings().queries)
-
-
-def shaken_network(**changes):
-    """Random everywhere, as layers that start at zero would hide what lies behind them."""
-    torch.manual_seed(0)
-    network = Network(tiny_settings(**changes), 2, EMBEDDING_WIDTH)
-    for parameter in network.parameters():
-        parameter.data += 0.1 * torch.randn_like(parameter)
-    return network.eval()
-
-
-def detections_of(network, images, priors, index=0):
-    with torch.no_grad():
-        return decode(network(images, priors).layers[-1], [SIZE] * len(images), 300)[index]
-
-
-def assert_same(first, second):
-    for name, values in vars(first).items():
-        np.testing.assert_allclose(values, getattr(second, name), atol=2e-3 if name == "boxes" else 1e-5)
-
-
-@pytest.mark.parametrize("changes", [{}, {"decoder__keep": (1, 1)}, {"decoder__keep": (0.3, 0.1)}])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"decoder__attention": "dense", "encoder__kind": "deformable", "encoder__layers": 1},
+        {"decoder__drop": (4, 3, 2), "decoder__budget": "trained"},
+        *({"decoder__budget": budget} for budget in ("full", "0.3/0.1", "score=0.1", "start=0.5,layers=2")),
+    ],
+)
 def test_an_image_is_unaffected_by_its_batch_mates_and_by_padding(changes):
     network, alone = shaken_network(**changes), collate([scene(0)])
     expected = detections_of(network, alone.images, alone.priors)
@@ -100,7 +73,7 @@ def test_each_layer_runs_on_fewer_queries():
 def test_the_best_survive_and_padding_never_does(reserved, expected):
     kinds = torch.tensor([[1, 1, 1, 1, 2, 3, 0]])
     logits = torch.tensor([[4.0, 3, 2, 1, -2, -1, 9]])[..., None]
-    rows, live = survivors(Predictions(logits, torch.zeros(1, 7, 4), kinds), torch.tensor([[6]]), 7, 0.5, reserved)
+    rows, live = survivors(Predictions(logits, torch.zeros(1, 7, 4), kinds), torch.tensor([[3]]), 4, reserved)
     assert set(rows[live].tolist()) == expected
 
 
@@ -111,6 +84,7 @@ def test_the_best_survive_and_padding_never_does(reserved, expected):
         {"decoder__dual_stream": False, "decoder__overlap_bias": False, "decoder__box_update": "logit"},
         {"decoder__fusion": "none", "queries__learned": 0},
         {"decoder__fusion": "partial", "decoder__layers": 1},
+        {"decoder__attention": "dense", "encoder__kind": "deformable", "encoder__layers": 1},
     ],
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -119,7 +93,7 @@ def test_every_parameter_gets_a_finite_gradient(changes, dtype):
     with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
         outputs = network(*batch, 4)
     assert outputs.layers[-1].boxes.dtype == outputs.layers[-1].logits.dtype == torch.float32
-    sum(compute_losses(outputs, batch.targets).values()).backward()
+    sum(compute_losses(outputs, batch.targets, tiny_settings().train).values()).backward()
     for name, parameter in network.named_parameters():
         assert parameter.grad.isfinite().all(), name
         assert parameter.grad.any() or name.endswith("key.bias"), name  # a softmax ignores a shift of all its keys
@@ -137,10 +111,27 @@ def test_swin_takes_a_canvas_of_any_shape():
     assert [one.shape[1:] for one in backbone(torch.zeros(1, 3, 64, 96))] == [(192, 8, 12), (384, 4, 6), (768, 2, 3)]
 
 
+@pytest.mark.parametrize("name", ["test_vit", "test_convnext", "test_efficientnet", "test_mambaout"])
+def test_any_family_gives_maps_at_our_strides(name):
+    backbone = Backbone(tiny_settings(backbone__name=name).backbone, (96, 64)).eval()
+    assert [one.shape[2:] for one in backbone(torch.zeros(1, 3, 64, 96))] == [(8, 12), (4, 6), (2, 3)]
+
+
+def test_the_first_shortcut_leaves_a_trained_resnet_as_it_was():
+    def maps(shortcut):
+        torch.manual_seed(0)
+        backbone = Backbone(tiny_settings(backbone__name="resnet10t", backbone__first_shortcut=shortcut).backbone)
+        assert (backbone.network.layer1[0].downsample is not None) == shortcut
+        return backbone.eval()(pixels)
+
+    pixels = 255 * torch.rand(1, 3, 64, 64)
+    torch.testing.assert_close(maps(True), maps(False), atol=1e-4, rtol=1e-4)
+
+
 def class_gradients(objects):
     network, batch = shaken_network(), collate([scene(0, objects=objects)])
     outputs = network(*batch, 4)
-    losses = compute_losses(outputs, batch.targets)
+    losses = compute_losses(outputs, batch.targets, tiny_settings().train)
     assert all(loss.isfinite() for loss in losses.values())
     gradients = torch.autograd.grad(sum(losses.values()), [outputs.layers[0].logits, outputs.tokens.logits])
     return gradients[0][outputs.layers[0].kinds == QueryKind.PRIOR], gradients[1][0]

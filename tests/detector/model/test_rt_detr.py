@@ -1,96 +1,89 @@
-"""With our additions off, the encoder and decoder are RT-DETR's, weight for weight."""
+"""With our additions off, the network is RT-DETR, weight for weight."""
 
-import re
-
+import pytest
 import torch
-from toy_world import tiny_settings
-from transformers import RTDetrConfig, RTDetrForObjectDetection, RTDetrResNetConfig
+from random_rt_detr import CLASSES, random_images, save_rt_detr
+from scipy.optimize import linear_sum_assignment
+from toy_networks import scene
+from toy_world import EMBEDDING_WIDTH, variant
+from transformers import RTDetrImageProcessor
 
-from damm.detector.model.network import Network
-
-# From the start of our names to transformers', applied in order.
-RENAMES = [
-    (r"^encoder\.inputs", "encoder_input_proj"),
-    (r"^encoder\.outputs", "decoder_input_proj"),
-    (r"^encoder\.attention\.", "encoder.aifi.0.layers.0."),
-    (r"(laterals\.\d|downsamples\.\d|deep|shallow|wide|pointwise|output)\.0", r"\1.conv"),
-    (r"(laterals\.\d|downsamples\.\d|deep|shallow|wide|pointwise|output)\.1", r"\1.norm"),
-    ("laterals", "lateral_convs"),
-    ("downsamples", "downsample_convs"),
-    (r"\.blocks", ".bottlenecks"),
-    ("top_down", "fpn_blocks"),
-    ("bottom_up", "pan_blocks"),
-    ("deep|wide", "conv1"),
-    ("shallow|pointwise", "conv2"),
-    (r"(blocks\.\d)\.output", r"\1.conv3"),
-    (r"\.(?:self_)?attention\.([qkvo])\w+", r".self_attn.\1_proj"),
-    ("attention_norm|self_norm", "self_attn_layer_norm"),
-    ("cross_norm", "encoder_attn_layer_norm"),
-    ("feedforward_norm", "final_layer_norm"),
-    (r"feedforward\.(\d)", lambda found: f"mlp.fc{int(found[1]) // 2 + 1}"),
-    (r"cross_attention\.offsets", "encoder_attn.sampling_offsets"),
-    (r"cross_attention\.weights", "encoder_attn.attention_weights"),
-    (r"cross_attention\.(\w+)", r"encoder_attn.\1_proj"),
-    (r"(box_head|box_position|boxes)\.(\d)", lambda found: f"{found[1]}.layers.{int(found[2]) // 2}"),
-    (r"selected_queries\.project", "enc_output"),
-    (r"selected_queries\.class_head", "enc_score_head"),
-    (r"selected_queries\.box_head", "enc_bbox_head"),
-    ("box_position", "query_pos_head"),
-    (r"heads\.(\d)\.classes", r"class_embed.\1"),
-    (r"heads\.(\d)\.boxes", r"bbox_embed.\1"),
-]
+from damm.configs.loading import load_settings
+from damm.detector.checkpoint import Model, ModelCard
+from damm.detector.init import Init
+from damm.detector.inputs.batches import collate
+from damm.detector.model.records import QueryKind
 
 
-def test_rt_detrs_weights_give_rt_detrs_predictions():
-    torch.manual_seed(0)
-    settings = tiny_settings(
-        encoder__depth=3,
-        queries__learned=0,
-        decoder__keep=(1, 1),
-        decoder__box_update="logit",
-        decoder__overlap_bias=False,
+def started_from(folder, preset, priors=None, classes=CLASSES, **overrides):
+    init = Init.open(str(folder))
+    card = ModelCard(
+        settings=init.shape(load_settings(preset, overrides=overrides), priors),
+        classes=classes,
+        category_ids=range(len(classes)),
+        priors=priors,
+        embedding_width=EMBEDDING_WIDTH,
     )
-    ours = Network(settings, 3, 8).eval()
-    config = RTDetrConfig(
-        backbone_config=RTDetrResNetConfig(
-            embedding_size=8,
-            hidden_sizes=[8, *ours.backbone.channels],
-            depths=[1] * 4,
-            layer_type="basic",
-            out_indices=[2, 3, 4],
-        ),
-        encoder_hidden_dim=32,
-        encoder_attention_heads=4,
-        encoder_ffn_dim=32,
-        hidden_expansion=0.5,
-        d_model=32,
-        decoder_in_channels=[32] * 3,
-        decoder_attention_heads=2,
-        decoder_ffn_dim=64,
-        decoder_layers=3,
-        num_queries=12,
-        num_labels=3,
+    network, loaded = init.start(card)
+    return Model(card, network.eval()).with_budget("full").network, loaded
+
+
+@torch.no_grad()
+def assert_same_predictions(ours, theirs, folder, shape):
+    images = random_images(*shape)
+    pixels = RTDetrImageProcessor.from_pretrained(folder)(images, do_resize=False, return_tensors="pt").pixel_values
+    expected, found = theirs(pixels), ours(images).final
+    assert expected.logits.std(1).min() > 0.01 and expected.pred_boxes[..., :2].std(1).min() > 0.01, (
+        "the signal vanished"
     )
-    theirs = RTDetrForObjectDetection(config).eval()
-    for name, tensor in theirs.state_dict().items():
-        if tensor.ndim > 1:
-            tensor.normal_(std=tensor[0].numel() ** -0.5 * (5 if "sampling_offsets" in name else 1))
-        elif tensor.ndim == 1:
-            tensor.uniform_(*((0.7, 1.3) if name.endswith(("weight", "var")) else (-0.2, 0.2)))
+    rows = torch.cat([expected.logits, expected.pred_boxes], -1), torch.cat([found.logits, found.boxes], -1)
+    for wanted, given in zip(*rows, strict=True):
+        order = linear_sum_assignment(torch.cdist(wanted, given, p=1))[1]  # near ties may be picked in either order
+        torch.testing.assert_close(given[order], wanted, atol=1e-4, rtol=0)
+    return expected
 
-    weights = theirs.model.state_dict()
-    ours_alone = ("backbone", "prior_", "denoising", "semantic_keys", "streams", "adapt_spatial")
-    for name, tensor in ours.state_dict().items():
-        if not any(part in name for part in ours_alone):
-            for pattern, replacement in RENAMES:
-                name = re.sub(pattern, replacement, name)
-            tensor.copy_(weights.pop(name))
-    assert {name.split(".")[0] for name in weights} == {"backbone", "denoising_class_embed"}
 
-    pixels = torch.randn(2, 3, 96, 160)
-    with torch.no_grad():
-        maps = [one for one, _ in theirs.model.backbone(pixels, torch.ones(2, 96, 160))]
-        ours.backbone.forward = lambda _: maps
-        expected, predictions = theirs(pixels), ours(pixels).layers[-1]
-    torch.testing.assert_close(predictions.logits, expected.logits, atol=1e-4, rtol=0)
-    torch.testing.assert_close(predictions.boxes, expected.pred_boxes, atol=1e-4, rtol=0)
+@pytest.mark.parametrize("shape", ["r18", "r50"])
+def test_rt_detrs_weights_give_rt_detrs_predictions(shape, tmp_path):
+    theirs = save_rt_detr(tmp_path, shape)
+    ours, loaded = started_from(tmp_path, f"sq-{shape}")
+    assert not loaded.rebuilt
+    assert_same_predictions(ours, theirs, tmp_path, (1, 640, 640))
+
+
+@pytest.mark.parametrize("family", ["RTDetr", "RTDetrV2"])
+def test_our_additions_start_without_effect_even_at_the_border(family, tmp_path):
+    theirs = save_rt_detr(tmp_path, family=family, num_queries=310)
+    ours, loaded = started_from(tmp_path, "base", variant())
+    assert {"semantic_keys.weight", "prior_queries.scores.bias", "decoder.layers.0.overlap_slopes"} < {*loaded.rebuilt}
+    expected = assert_same_predictions(ours, theirs, tmp_path, (2, 32, 480))
+    assert (expected.enc_topk_bboxes == 1).all(-1).any(), "no border token was picked"
+
+
+def test_a_copy_that_normalises_its_pixels(tmp_path):
+    theirs = save_rt_detr(tmp_path)
+    RTDetrImageProcessor(do_normalize=True).save_pretrained(tmp_path)
+    assert_same_predictions(started_from(tmp_path, "base")[0], theirs, tmp_path, (1, 96, 64))
+
+
+def test_prior_queries_still_start_at_their_priors(tmp_path):
+    save_rt_detr(tmp_path)
+    network, _ = started_from(tmp_path, "base", variant(), ("red", "blue"), **{"queries.polygon_points": 8})
+    images, priors, _ = collate([scene(0)])
+    logits, boxes, kinds = network(images, priors).final
+    torch.testing.assert_close(boxes[kinds == QueryKind.PRIOR], priors.boxes[priors.valid])
+    torch.testing.assert_close(logits[kinds == QueryKind.PRIOR].sigmoid(), priors.scores[priors.valid].clamp(min=1e-3))
+
+
+def test_class_rows_follow_their_names(tmp_path):
+    theirs = save_rt_detr(tmp_path).model
+    ours, loaded = started_from(tmp_path, "base", classes=("Red", "tram", "motorcycle", "pedestrian"))
+    assert (loaded.kept_classes, loaded.new_classes) == (["Red", "motorcycle", "pedestrian"], ["tram"])
+    for head, source in (
+        (ours.decoder.heads[1].classes, theirs.decoder.class_embed[1]),
+        (ours.selected_queries.class_head, theirs.enc_score_head),
+        (ours.denoising_queries.class_embedding, theirs.denoising_class_embed),
+    ):
+        for name, tensor in head.named_parameters():
+            assert torch.equal(tensor[[0, 2, 3]], getattr(source, name)[[3, 2, 0]])
+    assert ours.decoder.heads[1].classes.bias[1].sigmoid().item() == pytest.approx(0.01)

@@ -1,0 +1,72 @@
+"""Deformable sampling: where to look, and reading the maps there."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .layers import Linear, in_float32, zeroed
+from .tokens import LEVELS, first_tokens
+
+
+class Taps(NamedTuple):
+    """The four cells around each sampled point."""
+
+    rows: Tensor  # [B, Q, H, S, 4] indices into the batch's B * T tokens
+    weights: Tensor  # [B, Q, H, S, 4] bilinear, and zero outside the map
+
+
+class DeformableAttention(nn.Module):
+    """The parameters that the encoder's and the decoder's forms share."""
+
+    def __init__(self, width: int, heads: int, points: int) -> None:
+        super().__init__()
+        self.heads, self.points = heads, points
+        samples = heads * LEVELS * points
+        self.offsets = zeroed(Linear(width, 2 * samples))
+        self.weights = zeroed(Linear(width, samples))
+        self.value = Linear(width, width)
+        self.output = Linear(width, width)
+
+        # Each head starts looking in a direction of its own, one step further out with each point.
+        angles = torch.arange(heads) * 2 * math.pi / heads
+        directions = functional.normalize(torch.stack([angles.cos(), angles.sin()], 1), p=math.inf)
+        spokes = directions[:, None, None] * torch.arange(1, points + 1)[:, None]
+        self.offsets.bias.data.copy_(spokes.expand(-1, LEVELS, -1, -1).flatten())
+
+    def aim(self, query: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, Q, D] -> [B, Q, H, S, 2] offsets in steps, and [B, Q, H, S] logits."""
+        logits = self.weights(query).float().unflatten(-1, (self.heads, -1))
+        with in_float32(query):
+            return self.offsets(query.float()).unflatten(-1, (self.heads, -1, 2)), logits
+
+
+def bilinear_taps(points: Tensor, sizes: Tensor, tokens: int) -> Taps:
+    """`points` [2, B, Q, H, S] are x and y as fractions of the canvas, an equal number for each map in turn.
+
+    The axes of two stay in front until the end, as arithmetic along a short last axis is several times slower.
+    """
+    _, batch, _, heads, samples = points.shape
+    maps = torch.cat([sizes.T, first_tokens(sizes)[None]])[:, None, :, None]
+    maps = maps.expand(-1, heads, -1, samples // LEVELS).reshape(3, 1, 1, -1).int()  # widths, heights and starts
+    extents = maps[:2].float()
+    position = points.flatten(3) * extents - 0.5
+    before = position.detach().nan_to_num(0).floor()  # a diverged step must still read inside the table
+    beyond = position - before
+    cells = torch.stack([before, before + 1])  # [2 neighbours, 2 axes, B, Q, H * S]
+    inside = torch.minimum(cells.clamp(min=0), extents - 1)
+    x_weights, y_weights = (torch.stack([1 - beyond, beyond]) * (1 - (cells - inside).abs()).relu()).unbind(1)
+    columns, lines = inside.int().unbind(1)
+    starts = maps[2] + tokens * torch.arange(batch, device=points.device, dtype=torch.int32)[:, None, None]
+    corners = (starts + lines * maps[0])[:, None] + columns, y_weights[:, None] * x_weights
+    return Taps(*(torch.stack(one.flatten(0, 1).unbind(), -1).unflatten(2, (heads, samples)) for one in corners))
+
+
+def weighted_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """[B, T, D] table and [..., N] rows and weights -> their [..., D] sums, without gathering [..., N, D]."""
+    sums = functional.embedding_bag(
+        rows.flatten(0, -2), table.flatten(0, 1), mode="sum", per_sample_weights=weights.flatten(0, -2)
+    )
+    return sums.view(*rows.shape[:-1], -1)
