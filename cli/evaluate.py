@@ -18,6 +18,7 @@ def evaluate(
     model: Annotated[Path | None, Option("--model", metavar="RUN", help="A run folder or checkpoint file.")] = None,
     results: Annotated[Path | None, Option("--results", metavar="FILE", help="Anyone's detections.")] = None,
     without_priors: Annotated[bool, Option("--without-priors", help="Give the model no priors.")] = False,
+    budget: options.Budget = None,
     split: Annotated[str, Option("--split", help="train, val or test.")] = "val",
     protocol: options.Protocol = None,
     max_detections: Annotated[int | None, Option("--max-detections", min=1, metavar="N", help="The cap.")] = None,
@@ -41,8 +42,8 @@ def evaluate(
 
     if model and results:
         raise SettingsError("Give --model or --results, not both.")
-    if without_priors and not model:
-        raise SettingsError("--without-priors needs --model.")
+    if (without_priors or budget is not None) and not model:
+        raise SettingsError(f"{'--without-priors' if without_priors else '--budget'} needs --model.")
     if results and out and _would_replace(results, out, split):
         raise SettingsError(f"--out {out} would overwrite {results}. Give another folder.")
     settings = inputs.read_settings(None, None, None, proposer=proposer, segmenter=segmenter, device=device)
@@ -53,7 +54,9 @@ def evaluate(
     elif model:
         from ..detector.checkpoint import load_model
 
-        subject, loaded = f"{model}, {'without' if without_priors else 'with'} priors", load_model(model)
+        loaded = load_model(model).with_budget(budget)
+        without_priors = without_priors or loaded.card.priors is None
+        subject = f"{model}, {'without' if without_priors else 'with'} priors"
         same_classes = names is None or same_names(names, loaded.card.classes)
         dataset = inputs.open_dataset(path, classes=loaded.card.classes if same_classes else names, **reading)
         if format is None and (loaded.card.dataset_format or "").startswith(f"{dataset.format}-"):

@@ -16,6 +16,7 @@ _KEYS = {
     "segmenter": "segmenter.model",
     "threshold": "proposer.threshold",
     "minutes": "train.minutes",
+    "init": "train.init",
     "device": "machine.device",
 }
 

@@ -12,6 +12,7 @@ from .demo import demo
 from .evaluate import evaluate
 from .inspect import inspect
 from .precompute import precompute
+from .profile import profile
 from .run import run
 from .train import train
 
@@ -22,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, run, check, precompute, inspect, train):
+for command in (demo, run, check, precompute, inspect, train, profile):
     app.command()(command)
 app.command("eval")(evaluate)
 

@@ -19,10 +19,14 @@ Proposer = Annotated[str | None, Option("--proposer", metavar="MODEL", help="Hub
 Segmenter = Annotated[str | None, Option("--segmenter", metavar="MODEL", help="Hub name or folder; SAM 2.1 tiny.")]
 Prompts = Annotated[list[str] | None, Option("--prompt", metavar="CLASS=PHRASE", help="What to look for, by class.")]
 Threshold = Annotated[float | None, Option("--threshold", metavar="SCORE", help="Lowest score that makes a prior.")]
-Preset = Annotated[str | None, Option("--preset", metavar="NAME", help="small or base; chosen by the hardware.")]
+Preset = Annotated[str | None, Option("--preset", metavar="NAME", help="small, base or a paper's; by the hardware.")]
 Config = Annotated[Path | None, Option("--config", metavar="FILE", help="A YAML file of settings.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="Change one setting.")]
 Minutes = Annotated[float | None, Option("--minutes", metavar="N", help="Fit the whole schedule into N minutes.")]
+Init = Annotated[str | None, Option("--init", metavar="MODEL", help="Start from a run, an RT-DETR, or none.")]
+Budget = Annotated[
+    str | None, Option("--budget", metavar="BUDGET", help="How much of the decoder runs: full, 0.5, score=0.05, ...")
+]
 Device = Annotated[str | None, Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N; a GPU if there is one.")]
 
 

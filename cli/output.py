@@ -35,6 +35,9 @@ def print_run(summary: "RunSummary", as_json: bool) -> None:
         print_json(summary.as_json())
         return
     print(f"Model: {summary.folder} ({summary.steps:,} steps)\n")
+    if summary.priors_alone is None:
+        print_comparison({"model": summary.without_priors})
+        return
     print_comparison(
         {
             "priors alone": summary.priors_alone,

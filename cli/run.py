@@ -22,6 +22,7 @@ def run(
     segmenter: options.Segmenter = None,
     prompts: options.Prompts = None,
     threshold: options.Threshold = None,
+    init: options.Init = None,
     preset: options.Preset = None,
     config: options.Config = None,
     assignments: options.Assignments = None,
@@ -38,10 +39,16 @@ def run(
     from . import inputs
 
     flags = {"proposer": proposer, "segmenter": segmenter, "threshold": threshold, "minutes": minutes, "device": device}
-    settings = inputs.read_settings(preset, config, assignments, prompts, suit_hardware=True, **flags)
+    settings = inputs.read_settings(preset, config, assignments, prompts, suit_hardware=True, init=init, **flags)
     names = options.class_names(classes)
     dataset = inputs.open_dataset(path, format=format, classes=names, frame_step=frame_step, limit=limit)
-    summary, _ = run_stages(dataset, settings, inputs.cache_folder(path, cache), inputs.run_folder(path, out), protocol)
+    out = inputs.run_folder(path, out)
+    if settings.queries.use_priors:
+        summary, _ = run_stages(dataset, settings, inputs.cache_folder(path, cache), out, protocol)
+    else:
+        from ..detector.training import train
+
+        summary = train(dataset, None, settings, out, protocol)
     print_run(summary, as_json)
 
 

@@ -53,8 +53,9 @@ def load_settings(
             if isinstance(earlier, dict) and isinstance(value, dict):
                 value = earlier | value
             sections[section][name] = value
+    stated = {key for key, origin in origins.items() if not origin.startswith("preset ")}
     try:
-        return Settings.model_validate(sections)
+        return Settings.model_validate(sections | {"stated": stated})
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][:2]))

@@ -1,7 +1,19 @@
 """Help with misspelt names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+
+# What Pascal VOC and street datasets call COCO's classes. Checkpoints use either name.
+SYNONYMS = {
+    "aeroplane": "airplane",
+    "diningtable": "dining table",
+    "motorbike": "motorcycle",
+    "pedestrian": "person",
+    "people": "person",
+    "pottedplant": "potted plant",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -10,6 +22,13 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(word, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}."
+
+
+def find_class(name: str, known: Sequence[str]) -> int | None:
+    """The index of the same name, whatever its case and separators, or else of a synonym."""
+    wanted, *names = (one.casefold().replace("_", " ").replace("-", " ") for one in (name, *known))
+    alike = (index for index, one in enumerate(names) if SYNONYMS.get(one, one) == SYNONYMS.get(wanted, wanted))
+    return names.index(wanted) if wanted in names else next(alike, None)
 
 
 def same_names(first: Iterable[str], second: Iterable[str]) -> bool:

@@ -70,6 +70,7 @@ def evaluate(
                 f"The model finds {','.join(model.card.classes)}, not {','.join(dataset.classes)}. "
                 "Open the dataset with the model's classes."
             )
+        cache = None if model.card.priors is None else cache
         given = images if cache is None else CachedSplit(dataset, split, cache)
         found = detect(model, given, machine, max_detections, both_ways=False)
         detections = found.without_priors if cache is None else found.with_priors

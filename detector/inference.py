@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ..cache import Polygons, Priors, Proposals
 from ..configs.errors import ImageError
 from ..configs.settings import MachineSettings
 from ..pipeline.cached_split import CachedSplit
@@ -18,6 +17,7 @@ from .checkpoint import Model, ModelCard
 from .inputs.batches import Batch, collate
 from .inputs.loading import load_ahead
 from .inputs.scenes import Shot, compose
+from .inputs.uncached import no_priors
 from .inputs.views import View
 from .metrics import Detections
 from .model.boxes import to_xyxy
@@ -70,7 +70,7 @@ def detect(
             memory = network.encode(pixels)
             for given, results in ((priors, found.with_priors), (None, found.without_priors)):
                 if results:
-                    decoded = decode(network.decode(memory, given).layers[-1], split.sizes[indices], cap)
+                    decoded = decode(network.decode(memory, given).final, split.sizes[indices], cap)
                     for index, detections in zip(indices, decoded, strict=True):
                         results[index] = detections
     return found
@@ -108,13 +108,12 @@ class _Batches:
             except ImageError as error:
                 failures.append(str(error))
                 continue
-            priors = self.cached.priors(index) if self.cached else self._no_priors()
+            priors = (
+                self.cached.priors(index)
+                if self.cached
+                else no_priors(len(self.card.classes), self.card.embedding_width)
+            )
             shot = Shot(image, priors, sample.labels[:0], View.whole(image.size, self.card.canvas))
             indices.append(index)
             scenes.append(compose([shot], self.card.canvas, self.card.settings.queries))
         return indices, collate(scenes) if scenes else None, failures
-
-    def _no_priors(self) -> Priors:
-        boxes, scores = np.zeros((0, 4), np.float32), np.zeros((0, len(self.card.classes)), np.float32)
-        embeddings = np.zeros((0, self.card.embedding_width), np.float16)
-        return Priors(Proposals(boxes, scores, embeddings), Polygons.from_rings([], [], boxes))

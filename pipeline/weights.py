@@ -17,6 +17,7 @@ from ..configs.errors import ModelError, first_line
 _ALTERNATIVES = {
     "proposer": "facebook/detr-resnet-50 or google/owlvit-base-patch32",
     "segmenter": "facebook/sam2.1-hiera-tiny or facebook/sam-vit-base",
+    "init": "PekingU/rtdetr_r50vd or a finished run's folder. `--init none` starts from an ImageNet backbone alone",
 }
 # Beside the weights, only these decide a model's numbers; a licence or a note in its folder does not.
 _DESCRIPTIONS = [

@@ -1,5 +1,7 @@
 """Every setting, with its default. A `None` is worked out from the training set or the hardware."""
 
+from pydantic import Field
+
 from .fields import MAX_QUERIES, STRIDE, Section
 from .machine import MachineSettings
 from .model import BackboneSettings, DecoderSettings, EncoderSettings, InputSettings, ModelSettings, QuerySettings
@@ -40,3 +42,5 @@ class Settings(ModelSettings):
     augment: AugmentSettings = AugmentSettings()
     train: TrainSettings = TrainSettings()
     machine: MachineSettings = MachineSettings()
+    # The keys that the user gave, rather than a preset. Only these outrank the shape of `train.init`.
+    stated: frozenset[str] = Field(default=frozenset(), exclude=True)

@@ -9,7 +9,7 @@ from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from ...configs.errors import SettingsError
 from ...configs.settings import ProposerSettings
-from ...configs.spelling import suggest
+from ...configs.spelling import SYNONYMS, suggest
 from ..acceleration import lower_precision
 from ..hardware import Hardware
 from ..weights import Weights
@@ -17,18 +17,6 @@ from .base import Candidates, Proposer
 from .phrases import plain
 
 log = logging.getLogger(__name__)
-
-# What Pascal VOC and street datasets call COCO's classes. Checkpoints use either name.
-_SYNONYMS = {
-    "aeroplane": "airplane",
-    "diningtable": "dining table",
-    "motorbike": "motorcycle",
-    "pedestrian": "person",
-    "people": "person",
-    "pottedplant": "potted plant",
-    "sofa": "couch",
-    "tvmonitor": "tv",
-}
 
 
 class ClosedSetProposer(Proposer):
@@ -47,10 +35,10 @@ class ClosedSetProposer(Proposer):
     def _match_labels(self) -> list[int]:
         """Each phrase's column among the model's labels; the one past the last is all zeros."""
         labels = {plain(label): int(index) for index, label in self._model.config.id2label.items()}
-        meanings = {_SYNONYMS.get(label, label): index for label, index in labels.items()}
+        meanings = {SYNONYMS.get(label, label): index for label, index in labels.items()}
 
         def find(text: str) -> int | None:
-            return labels.get(text, meanings.get(_SYNONYMS.get(text, text)))
+            return labels.get(text, meanings.get(SYNONYMS.get(text, text)))
 
         columns, uncovered = [], []
         for name, phrase in self.phrases:

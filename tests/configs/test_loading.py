@@ -1,7 +1,7 @@
 import pytest
 
 from damm.configs.errors import SettingsError
-from damm.configs.loading import PRESETS, load_settings, parse_assignments
+from damm.configs.loading import load_settings, parse_assignments
 from damm.configs.settings import PRIOR_SECTIONS
 
 
@@ -78,6 +78,6 @@ def test_a_misspelt_preset_gets_the_nearest():
         load_settings("smal")
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["base", "small"])
 def test_presets_share_one_cache(preset):
     assert not load_settings(preset).model_dump(include=PRIOR_SECTIONS, exclude_unset=True)

@@ -156,12 +156,12 @@ def test_minutes_become_steps_once(dataset, cache, tmp_path, monkeypatch):
 def poison(monkeypatch, is_bad):
     compute, calls = trainer.compute_losses, []
 
-    def poisoned(outputs, targets):
+    def poisoned(outputs, *rest):
         calls.append(None)
         if is_bad(len(calls)):
             first = outputs.layers[0]
             outputs.layers[0] = first._replace(logits=first.logits * torch.inf, boxes=first.boxes * torch.nan)
-        return compute(outputs, targets)
+        return compute(outputs, *rest)
 
     monkeypatch.setattr(trainer, "compute_losses", poisoned)
 
