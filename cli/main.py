@@ -12,6 +12,7 @@ from .evaluate import evaluate
 from .fetch import fetch
 from .inspect import inspect
 from .precompute import precompute
+from .profile import profile
 from .run import run
 from .stopping import Stopped, stop_on_signals
 from .train import train
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, run, check, fetch, precompute, inspect, train):
+for command in (demo, run, check, fetch, precompute, inspect, train, profile):
     app.command()(command)
 app.command("eval")(evaluate)
 

@@ -27,6 +27,10 @@ Preset = Annotated[
 Config = Annotated[Path | None, Option("--config", metavar="FILE", help="A YAML file of settings.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="Change one setting.")]
 Minutes = Annotated[float | None, Option("--minutes", metavar="N", help="Fit the whole schedule into N minutes.")]
+Init = Annotated[str | None, Option("--init", metavar="MODEL", help="Start from a run, an RT-DETR, or none.")]
+Budget = Annotated[
+    str | None, Option("--budget", metavar="BUDGET", help="How much of the decoder runs: full, 0.5, score=0.05, ...")
+]
 Device = Annotated[str | None, Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N; a GPU if there is one.")]
 
 

@@ -25,6 +25,7 @@ def run(
     prompts: options.Prompts = None,
     prompt_file: options.PromptFile = None,
     threshold: options.Threshold = None,
+    init: options.Init = None,
     preset: options.Preset = None,
     config: options.Config = None,
     assignments: options.Assignments = None,
@@ -43,9 +44,15 @@ def run(
     flags = {"proposer": proposer, "segmenter": segmenter, "threshold": threshold, "minutes": minutes, "device": device}
     names = options.class_names(classes)
     phrases = inputs.gather_prompts(prompt_file, prompts, names)
-    settings = inputs.read_settings(preset, config, assignments, phrases, suit_hardware=True, **flags)
+    settings = inputs.read_settings(preset, config, assignments, phrases, suit_hardware=True, init=init, **flags)
     dataset = inputs.open_dataset(path, format=format, classes=names, frame_step=frame_step, limit=limit)
-    summary, _ = run_stages(dataset, settings, inputs.cache_folder(path, cache), inputs.run_folder(path, out), protocol)
+    out = inputs.run_folder(path, out)
+    if settings.queries.use_priors:
+        summary, _ = run_stages(dataset, settings, inputs.cache_folder(path, cache), out, protocol)
+    else:
+        from ..detector.training import train
+
+        summary = train(dataset, None, settings, out, protocol)
     print_run(summary, as_json)
 
 
