@@ -11,13 +11,13 @@ from ...configs.errors import DatasetError, ImageError
 from ..progress import track
 from .drafts import Draft, DraftImage
 from .folders import stem_of
-from .images import read_header, upright_boxes
+from .images import Header, read_header, upright_boxes
 from .limits import MAX_BOXES_PER_IMAGE
 from .problems import Problem, Trouble
-from .records import Labels, Split, size_mismatch
+from .records import Labels, MaskFiles, Split, size_mismatch
 
 
-def assemble(name: str, draft: Draft, chosen: list[int]) -> Split:
+def assemble(name: str, draft: Draft, chosen: list[int], masks: bool) -> Split:
     """The split of the draft's `chosen` images. What is wrong with them joins the draft's problems."""
     images: list[DraftImage] = [draft.images[index] for index in chosen]
     position = np.full(len(draft.images), -1)
@@ -37,8 +37,9 @@ def assemble(name: str, draft: Draft, chosen: list[int]) -> Split:
         )
     offsets = np.concatenate([[0], np.cumsum(counts)])
     sizes = np.zeros((len(images), 2), np.int64)
+    turned: dict[str, Header] = {}
     for index, image in enumerate(track(images, f"Opening {name}", len(images))):
-        sizes[index] = _measure(image, boxes[offsets[index] : offsets[index + 1]], draft.problems)
+        sizes[index] = _measure(image, boxes[offsets[index] : offsets[index + 1]], draft.problems, turned)
     _fill_unknown_sizes(sizes, draft, boxes, owners)
     if draft.fractional:
         boxes *= np.tile(sizes[owners], 2)
@@ -49,6 +50,9 @@ def assemble(name: str, draft: Draft, chosen: list[int]) -> Split:
             draft.problem_at(int(source), int(line), Trouble.OUTSIDE, "the box lies wholly outside its image")
         )
 
+    mask_files = None
+    if masks and draft.read_masks:
+        mask_files = MaskFiles(draft.read_masks, [path for path, _ in draft.sources], turned)
     areas = column("area")
     labels = Labels(
         boxes,
@@ -56,6 +60,7 @@ def assemble(name: str, draft: Draft, chosen: list[int]) -> Split:
         column("kind").astype(np.uint8),
         np.where(np.isnan(areas), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1), areas),
         column("occlusion").astype(np.int8),
+        np.stack([column("source"), column("line")], axis=1).astype(np.int64) if mask_files else None,
     )
     is_video = any(image.sequence is not None for image in images)
     return Split(
@@ -68,6 +73,7 @@ def assemble(name: str, draft: Draft, chosen: list[int]) -> Split:
         draft.labelled,
         np.array([image.sequence or "" for image in images]) if is_video else None,
         np.array([image.frame or 0 for image in images]) if is_video else None,
+        mask_files,
     )
 
 
@@ -76,7 +82,9 @@ def image_problem(path: str, error: ImageError) -> Problem:
     return Problem(kind, Path(path), str(error).removeprefix(f"{path}: "))
 
 
-def _measure(image: DraftImage, boxes: NDArray[np.float64], problems: list[Problem]) -> tuple[int, int]:
+def _measure(
+    image: DraftImage, boxes: NDArray[np.float64], problems: list[Problem], turned: dict[str, Header]
+) -> tuple[int, int]:
     """The upright size that the [N, 4] boxes refer to, or zeros. Boxes on the stored pixels are turned in place."""
     try:
         header = read_header(image.path)
@@ -86,7 +94,7 @@ def _measure(image: DraftImage, boxes: NDArray[np.float64], problems: list[Probl
     if image.size in (None, header.size):
         return header.size
     if header.orientation >= 5 and image.size == header.size[::-1]:
-        boxes[:] = upright_boxes(boxes, header)
+        boxes[:], turned[image.path] = upright_boxes(boxes, header), header
         message = "was labelled without its EXIF rotation, so its boxes were turned upright with it"
         problems.append(Problem(Trouble.NOTE, Path(image.path), message))
         return header.size

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from .files import FileError
 from .limits import MAX_COORDINATE
 from .problems import Problem, Trouble
-from .records import ANY_CLASS, Kind
+from .records import ANY_CLASS, Kind, MaskReader
 from .rows import RowError
 
 NO_IMAGE = -1
@@ -57,6 +57,7 @@ class Draft:
         self.problems: list[Problem] = []
         # For labels that are slow to read: called with just the images that were chosen.
         self.read_late: Callable[[list[int]], None] | None = None
+        self.read_masks: MaskReader | None = None  # for formats that can hold masks
 
     def column(self, title: str) -> NDArray[np.float64]:
         """[N], a view of the rows. No box can be added while it is held."""

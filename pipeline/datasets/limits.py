@@ -7,6 +7,7 @@ MAX_BOXES_PER_IMAGE = 20_000
 MAX_COORDINATE = 1e7  # pixels
 MAX_SEQUENCE_REGIONS = 100  # each is repeated in every frame
 MAX_OVERLAPS = 100  # over one UA-DETRAC vehicle; their union takes quadratic time
+MAX_MASK_PIECES = 50_000  # polygons, or runs of pixels, in one mask
 MAX_FRAME = 10**9
 MAX_CLASSES = 10_000
 MAX_NAME_LENGTH = 1024  # one long name would widen every entry of a NumPy string array

@@ -35,14 +35,16 @@ def open_dataset(
     classes: Sequence[str] | None = None,
     frame_step: int | None = None,
     limit: int | None = None,
+    masks: bool = False,
 ) -> Dataset:
     """Reads the dataset in a folder, or the one that a label file describes. Raises DatasetError.
 
     `format` settles a tie between formats. `classes` picks a subset, in that order; for bare images and videos it
     names the classes. `frame_step` keeps every Nth frame, and `limit` the first N images of each split. None of
-    these changes an image's id or its split. Decisions and a summary of the problems are logged.
+    these changes an image's id or its split. `masks` lets `masks.read_masks` find each label's mask later.
+    Decisions and a summary of the problems are logged.
     """
-    dataset = read_dataset(path, format=format, classes=classes, frame_step=frame_step, limit=limit)
+    dataset = read_dataset(path, format=format, classes=classes, frame_step=frame_step, limit=limit, masks=masks)
     if not dataset.classes:
         raise DatasetError(
             f"{path} has images but no labels in a known format; to use it unlabelled, name its classes with "
@@ -59,6 +61,7 @@ def read_dataset(
     classes: Sequence[str] | None,
     frame_step: int | None,
     limit: int | None,
+    masks: bool = False,
 ) -> Dataset:
     """`open_dataset` without the logging, and with no need for classes."""
     for option, value in (("--frame-step", frame_step), ("--limit", limit)):
@@ -79,7 +82,7 @@ def read_dataset(
             draft.read_late(images)
             _require_labels(name, draft)
         if images := draft.usable(images):
-            split = assemble(name, draft, images)
+            split = assemble(name, draft, images, masks)
             splits[name] = split if classes is None else keep_classes(split, kept, len(names))
             # Rows of no image count towards the split that their file is of, not one that was made from it.
             owners, class_ids = (

@@ -4,8 +4,8 @@ Coordinates are pixels of the upright image. A split is a few flat arrays rather
 so that forked loader workers share it instead of copying it page by page.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, Self
@@ -15,10 +15,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ...configs.errors import DatasetError, ImageError
-from .images import load_image
+from .images import Header, load_image
 from .problems import Problem
 
 ANY_CLASS = -1
+
+Rings = list[NDArray[Any]] | NDArray[Any]  # [V, 2] each; a mask is all that lies inside any of them
+# A label file, some of its lines, and the width and height that they refer to -> each line's mask.
+MaskReader = Callable[[Path, list[int], tuple[int, int]], list[Rings]]
 
 
 class Kind(IntEnum):
@@ -37,12 +41,22 @@ class Labels:
     kinds: NDArray[np.uint8]  # [N] Kind
     areas: NDArray[np.float64]  # [N] the mask's area where the file states it, otherwise the box's
     occlusions: NDArray[np.int8]  # [N] index into Dataset.occlusion_levels, or -1
+    origins: NDArray[np.int64] | None = None  # [N, 2] index into MaskFiles.paths, and line; only for masks
 
     def __len__(self) -> int:
         return len(self.boxes)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
-        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+        return type(self)(**{name: column[rows] for name, column in vars(self).items() if column is not None})
+
+
+@dataclass(frozen=True)
+class MaskFiles:
+    """Where `masks.read_masks` finds a split's masks."""
+
+    read: MaskReader
+    paths: list[Path]
+    turned: Mapping[str, Header]  # the images that were labelled without their EXIF rotation
 
 
 @dataclass(frozen=True)
@@ -82,6 +96,7 @@ class Split:
     labelled: bool = True
     sequences: NDArray[Any] | None = None  # [I] NumPy strings, in video sets
     frames: NDArray[np.int64] | None = None  # [I] the benchmark's frame numbers, in video sets
+    mask_files: MaskFiles | None = None  # if masks were asked for, and the format can hold them
 
     def __len__(self) -> int:
         return len(self.paths)

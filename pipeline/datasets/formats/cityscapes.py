@@ -20,7 +20,8 @@ from ..images import open_image
 from ..limits import MAX_BOXES_PER_IMAGE, MAX_COORDINATE, MAX_PIXELS
 from ..locating import image_paths
 from ..reading import Format, Reading, Source
-from ..records import Kind
+from ..records import Kind, Rings
+from ..segmentations import rectangles
 from ..threads import map_in_threads
 
 _LABEL_IDS = {
@@ -66,6 +67,16 @@ class _Instances(NamedTuple):
     areas: list[int]  # [N] pixels
 
 
+class _Runs(NamedTuple):
+    """The instances' runs of equal pixels along each row, of which there are a hundred times fewer than pixels."""
+
+    instances: NDArray[Any]  # [N] their ids, sorted
+    owners: NDArray[np.int64]  # [R] index into `instances`
+    x: NDArray[np.int64]  # [R]
+    y: NDArray[np.int64]  # [R]
+    lengths: NDArray[np.int64]  # [R]
+
+
 def _trees(source: Source, name: str) -> list[Folder]:
     """The folders of that name, and all below them."""
     tops = [folder for folder in source.folders() if folder.name == name]
@@ -107,7 +118,7 @@ def _read(source: Source) -> Reading:
         if split == "test":  # its label files exist, but hold no objects
             draft.labelled = False
         else:
-            draft.read_late = partial(_add_labels, draft, files[split])
+            draft.read_late, draft.read_masks = partial(_add_labels, draft, files[split]), _masks
     return Reading(list(_LABEL_IDS), list(_LABEL_IDS.values()), drafts, prompts=_PROMPTS)
 
 
@@ -126,17 +137,28 @@ def _add_labels(draft: Draft, files: list[Path], images: list[int]) -> None:
 
 def _instances(path: Path) -> _Instances | FileError:
     try:
-        if fold(path.name).endswith(_POLYGONS):
-            return _measure(_paint(path), MAX_BOXES_PER_IMAGE)
-        with open_image(path) as image:
-            if not image.mode.startswith("I"):
-                return FileError(path, "is not a 16-bit image, so its instance ids are lost; unpack the original again")
-            ids = np.asarray(image)
-        return _measure(ids, 1000)
-    except ImageError as error:
-        return FileError(path, str(error).removeprefix(f"{path}: "))
+        return _measure(*_instance_ids(path))
     except FileError as error:
         return error
+
+
+def _masks(path: Path, places: list[int], _: tuple[int, int]) -> list[Rings]:
+    runs = _runs(*_instance_ids(path))
+    pieces = rectangles(runs.x, runs.y, runs.x + runs.lengths, runs.y + 1)
+    return [pieces[runs.owners == place] for place in places]
+
+
+def _instance_ids(path: Path) -> tuple[NDArray[Any], int]:
+    """[H, W] ids and their base: an instance is label id * base + its index, and a group is the bare label id."""
+    if fold(path.name).endswith(_POLYGONS):
+        return _paint(path), MAX_BOXES_PER_IMAGE
+    try:
+        with open_image(path) as image:
+            if image.mode.startswith("I"):
+                return np.asarray(image), 1000
+    except ImageError as error:
+        raise FileError(path, str(error).removeprefix(f"{path}: ")) from error
+    raise FileError(path, "is not a 16-bit image, so its instance ids are lost; unpack the original again")
 
 
 def _paint(path: Path) -> NDArray[Any]:
@@ -163,19 +185,19 @@ def _paint(path: Path) -> NDArray[Any]:
     return np.asarray(canvas)
 
 
-def _measure(ids: NDArray[Any], base: int) -> _Instances:
-    """In [H, W] `ids`, an instance is label id * `base` + its index, and a group is the bare label id.
-
-    Works on the runs of equal pixels along each row, of which there are a hundred times fewer than pixels.
-    """
-    height, width = ids.shape
+def _runs(ids: NDArray[Any], base: int) -> _Runs:
     is_start = np.ones(ids.shape, bool)
     is_start[:, 1:] = ids[:, 1:] != ids[:, :-1]
     starts = np.flatnonzero(is_start)
     lengths, values = np.diff(starts, append=ids.size), ids.ravel()[starts]
     wanted = np.isin(np.where(values < base, values, values // base), list(_CLASS_OF_LABEL))
-    (y, x), lengths = np.divmod(starts[wanted], width), lengths[wanted]
+    y, x = np.divmod(starts[wanted], ids.shape[1])
     instances, owners = np.unique(values[wanted], return_inverse=True)
+    return _Runs(instances, owners, x, y, lengths[wanted])
+
+
+def _measure(ids: NDArray[Any], base: int) -> _Instances:
+    (height, width), (instances, owners, x, y, lengths) = ids.shape, _runs(ids, base)
     boxes = np.tile([width, height, 0, 0], (len(instances), 1))
     np.minimum.at(boxes[:, :2], owners, np.stack([x, y], axis=1))
     np.maximum.at(boxes[:, 2:], owners, np.stack([x + lengths, y + 1], axis=1))

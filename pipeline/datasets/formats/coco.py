@@ -17,6 +17,7 @@ from ..locating import ImageFinder
 from ..reading import Format, Reading, Source
 from ..records import Kind
 from ..rows import RowError
+from ..segmentations import segmentation_reader
 
 Id = int | float | str
 
@@ -123,6 +124,7 @@ def _draft(source: Source, path: Path, file: _File, split: str, class_of: dict[i
     if not file.images:
         source.note(path, f"lists no images, so it gives no {split} split")
     draft = Draft()
+    draft.read_masks = segmentation_reader()
     draft.labelled = file.annotations is not None and (bool(file.annotations) or split != "test")
     names = [image.file_name or "/".join((image.coco_url or "").split("/")[-2:]) for image in file.images]
     index_of: dict[Id | None, int] = {}

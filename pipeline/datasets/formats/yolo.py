@@ -17,6 +17,7 @@ from ..limits import MAX_CLASSES, MAX_NAME_LENGTH
 from ..locating import ImageFinder, image_paths
 from ..problems import Problem, Trouble
 from ..reading import Format, Reading, Source
+from ..records import Rings
 from ..rows import RowError, parse_row, read_rows, whole
 
 _SPLIT_KEYS = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
@@ -185,6 +186,7 @@ def _images_by_folder_name(source: Source) -> dict[str, list[str]]:
 
 def _draft(source: Source, paths: list[str], class_count: int, has_keypoints: bool) -> Draft:
     draft = Draft(fractional=True)
+    draft.read_masks = None if has_keypoints else _polygons
     label_folders: dict[str, Folder] = {}
     for path in paths:
         image = draft.add_image(DraftImage(path))
@@ -228,6 +230,17 @@ def _box(values: list[float]) -> tuple[float, float, float, float]:
         return min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
     x, y, width, height = values
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
+def _polygons(path: Path, lines: list[int], size: tuple[int, int]) -> list[Rings]:
+    rows, polygons = dict(read_rows(path, _COLUMNS)), []
+    for line in lines:
+        try:
+            values = parse_row(rows[line])[1:]
+            polygons.append([np.reshape(values, (-1, 2)) * size] if len(values) > 4 else [])
+        except (KeyError, ValueError):
+            raise FileError(path, "has changed since the dataset was opened; run the command again", line) from None
+    return polygons
 
 
 def _report_orphans(source: Source, drafts: dict[str, Draft]) -> None:
