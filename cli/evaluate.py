@@ -87,6 +87,7 @@ def evaluate(
             machine=settings.machine,
             protocol=protocol,
             max_detections=max_detections,
+            run=model,
         )
 
     if out:

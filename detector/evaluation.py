@@ -1,6 +1,7 @@
 """Scores a model, or the priors alone, on a split."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..pipeline.cached_split import CachedSplit
 from ..pipeline.datasets import Dataset, Split
 from .baseline import prior_detections
 from .metrics import Detections, Scores, protocol_name, score
+from .run_files import run_folder_of
 
 if TYPE_CHECKING:
     from .checkpoint import Model
@@ -55,8 +57,12 @@ def evaluate(
     protocol: str | None = None,
     max_detections: int | None = None,
     machine: MachineSettings | None = None,
+    run: Path | None = None,
 ) -> Evaluation:
-    """Give a cache for the priors alone, a model for the model without priors, or both."""
+    """Give a cache for the priors alone, a model for the model without priors, or both.
+
+    `run` is where the model was loaded from. If that is a run's folder, what the viewer needs is stored in it.
+    """
     protocol, images = protocol_name(dataset, protocol), dataset.split(split)
     if model is None:
         if cache is None:
@@ -64,6 +70,7 @@ def evaluate(
         detections = prior_detections(CachedSplit(dataset, split, cache))
     else:
         from .inference import detect  # the priors alone need no torch
+        from .tracing import Recorder
 
         if model.card.classes != dataset.classes:
             raise ModelError(
@@ -71,6 +78,10 @@ def evaluate(
                 "Open the dataset with the model's classes."
             )
         given = images if cache is None else CachedSplit(dataset, split, cache)
-        found = detect(model, given, machine, max_detections, both_ways=False)
+        folder = run and run_folder_of(run)
+        recorder = Recorder(given) if folder else None
+        found = detect(model, given, machine, max_detections, both_ways=False, recorder=recorder)
+        if folder and recorder:
+            recorder.store(folder)
         detections = found.without_priors if cache is None else found.with_priors
     return Evaluation.of(dataset, images, suit_protocol(detections, protocol), protocol, max_detections)

@@ -21,7 +21,8 @@ from .inputs.scenes import Shot, compose
 from .inputs.views import View
 from .metrics import Detections
 from .model.boxes import to_xyxy
-from .model.records import Predictions, QueryKind
+from .model.records import Predictions
+from .tracing import Recorder, best_pairs
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ def detect(
     machine: MachineSettings | None = None,
     max_detections: int | None = None,
     both_ways: bool = True,
+    recorder: Recorder | None = None,
 ) -> SplitDetections:
     """Runs without autocast, whose rounding would make a score depend on the batch.
 
@@ -70,7 +72,10 @@ def detect(
             memory = network.encode(pixels)
             for given, results in ((priors, found.with_priors), (None, found.without_priors)):
                 if results:
-                    decoded = decode(network.decode(memory, given).layers[-1], split.sizes[indices], cap)
+                    outputs = network.decode(memory, given)
+                    decoded = decode(outputs.layers[-1], split.sizes[indices], cap)
+                    if recorder:
+                        recorder.add(indices, outputs, cap, with_priors=given is not None)
                     for index, detections in zip(indices, decoded, strict=True):
                         results[index] = detections
     return found
@@ -78,15 +83,10 @@ def detect(
 
 def decode(predictions: Predictions, sizes: Sequence[Sequence[int]] | np.ndarray, cap: int) -> list[Detections]:
     """Each image's `cap` best pairs of query and class, in the pixels of `sizes` [B, 2] width and height."""
-    logits, boxes, kinds = predictions
-    best = logits.masked_fill((kinds == QueryKind.PADDING)[..., None], -torch.inf).flatten(1)
-    best = best.topk(min(cap, best.shape[1]), dim=1)
-    # float64 keeps confident scores apart, which a float32 sigmoid would round together.
-    scores, pairs, corners = best.values.cpu().double().sigmoid(), best.indices.cpu(), to_xyxy(boxes).clamp(0, 1).cpu()
+    (scores, rows, class_ids), corners = best_pairs(predictions, cap), to_xyxy(predictions.boxes).clamp(0, 1).cpu()
     decoded = []
     for image, size in enumerate(sizes):
-        rows, class_ids = np.divmod(pairs[image].numpy(), logits.shape[2])
-        detections = Detections(corners[image].numpy()[rows] * np.tile(size, 2), scores[image].numpy(), class_ids)
+        detections = Detections(corners[image].numpy()[rows[image]] * np.tile(size, 2), scores[image], class_ids[image])
         decoded.append(detections[detections.scores > 0])
     return decoded
 

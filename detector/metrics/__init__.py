@@ -6,12 +6,15 @@ from .results.writing import write_results, write_submission
 from .scores import Scores
 from .scoring import PROTOCOLS, protocol_name, score
 from .thresholds import display_thresholds
+from .verdicts import Verdicts, judge
 
 __all__ = [
     "PROTOCOLS",
     "Detections",
     "Scores",
+    "Verdicts",
     "display_thresholds",
+    "judge",
     "protocol_name",
     "read_results",
     "score",

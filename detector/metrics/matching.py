@@ -16,6 +16,7 @@ FALSE, HIT, IGNORED = 0, 1, 2
 class Matches:
     outcomes: NDArray[np.int8]  # [T, D] FALSE, HIT or IGNORED, at each threshold
     recalled: NDArray[np.bool_]  # [T, G] the labels that gave a HIT
+    takers: NDArray[np.int32]  # [T, G] the last detection to take each label, or -1
 
 
 class Matcher:
@@ -46,6 +47,7 @@ class Matcher:
         """
         outcomes = np.full((len(thresholds), self._detection_count), FALSE, np.int8)
         taken = np.zeros((len(thresholds), len(wanted)), bool)
+        takers = np.full(taken.shape, -1, np.int32)
         for start, stop in pairwise(self._turn_bounds):
             rows, labels = self._pairs.found[start:stop], self._pairs.truths[start:stop]
             count = len(rows)
@@ -58,9 +60,10 @@ class Matcher:
             chosen = (best[levels, contenders] - 1) % count
             outcomes[levels, rows[chosen]] = np.where(wanted[labels[chosen]], HIT, IGNORED)
             taken[levels, labels[chosen]] = ~reusable[labels[chosen]]
+            takers[levels, labels[chosen]] = rows[chosen]
         if taking_part is not None:
             excuse_false(outcomes, ~taking_part)
-        return Matches(outcomes, taken & wanted)
+        return Matches(outcomes, taken & wanted, takers)
 
 
 def excuse_false(outcomes: NDArray[np.int8], excused: NDArray[np.bool_]) -> None:

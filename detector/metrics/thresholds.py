@@ -7,18 +7,18 @@ import numpy as np
 from ...pipeline.datasets.records import Dataset, Split
 from .curves import Curve, class_slices
 from .detections import Detections
-from .matching import HIT, Matcher
-from .overlaps import overlapping_pairs
+from .matching import HIT
 from .pooled import pool_split
+from .verdicts import match_at_half
 
-_FEWEST_OBJECTS = 10
+FEWEST_OBJECTS = 10  # to tune a threshold on
 _UNTUNED_THRESHOLD = 0.5
 
 
 def _best_threshold(outcomes: np.ndarray, scores: np.ndarray, objects: int) -> float | None:
     """`outcomes` [D] and `scores` [D] are in order of falling score."""
     thresholds = scores[outcomes == HIT]
-    if objects < _FEWEST_OBJECTS or not len(thresholds):
+    if objects < FEWEST_OBJECTS or not len(thresholds):
         return None
     # A threshold admits all of a tie, so within one the hits must come last.
     curve = Curve.of(outcomes[np.lexsort((outcomes == HIT, -scores))], objects)
@@ -32,9 +32,8 @@ def display_thresholds(dataset: Dataset, split: Split, detections: Sequence[Dete
     """
     pool = pool_split(dataset, split, detections).scored_only()
     class_count = len(pool.classes)
-    found, truths = pool.found.by_class_and_rank(), pool.truths.in_every_class(class_count)
-    matcher = Matcher(found, overlapping_pairs(found, truths, class_count, truths.is_area), class_count)
-    outcomes = matcher.match(np.array([0.5]), truths.is_object, truths.is_area).outcomes[0]
+    found, truths = pool.found.by_class_and_rank(), pool.truths
+    outcomes, _ = match_at_half(found, truths, class_count)
     counts = np.bincount(truths.class_ids[truths.is_object], minlength=class_count)
 
     by_rank = np.argsort(found.ranks)

@@ -15,11 +15,13 @@ from ...pipeline.cached_split import CachedSplit, default_folder
 from ...pipeline.datasets import Dataset
 from ...pipeline.hardware import Hardware, explaining_memory, find_hardware
 from ..baseline import prior_detections
-from ..checkpoint import Model, save_model
+from ..checkpoint import Model, load_model, save_model
 from ..evaluation import suit_protocol
 from ..inference import detect
 from ..metrics import Detections, Scores, display_thresholds, protocol_name, score
 from ..model.backbone import Backbone
+from ..traces import StoredTraces
+from ..tracing import Recorder
 from .augment import TrainingBatches
 from .loop import fit
 from .plan import Plan, Request, make_plan, start_trainer
@@ -72,6 +74,7 @@ def train(
             folder.save_plan(plan)
         if folder.model.exists():
             log.info("%s is finished.", folder.path)
+            _restore_traces(folder, held_out, settings)
         else:
             _complete(plan, folder, settings, dataset, images, held_out, hardware)
 
@@ -82,6 +85,14 @@ def train(
 
 def _score(dataset: Dataset, images: CachedSplit, detections: list[Detections], protocol: str) -> Scores:
     return score(dataset, images.split, suit_protocol(detections, protocol), protocol=protocol)
+
+
+def _restore_traces(folder: RunFolder, held_out: CachedSplit, settings: Settings) -> None:
+    """They are stored after the model, so a run can be finished and yet lack them."""
+    if not StoredTraces(folder.path).cover(held_out.keys[held_out.readable].astype(str).tolist()):
+        recorder = Recorder(held_out)
+        detect(load_model(folder.model), held_out, settings.machine, recorder=recorder)
+        recorder.store(folder.path)
 
 
 def _complete(
@@ -118,7 +129,8 @@ def _complete(
     batches = TrainingBatches(images, settings, card.canvas, plan.steps)
     fit(trainer, batches, folder, validate, plan.validations, settings.machine.save_seconds)
 
-    found = detect(model, held_out, settings.machine)
+    recorder = Recorder(held_out)
+    found = detect(model, held_out, settings.machine, recorder=recorder)
     folder.save_detections(found)
     thresholds = {
         "thresholds": tuple(display_thresholds(dataset, held_out.split, found.with_priors)),
@@ -126,3 +138,4 @@ def _complete(
     }
     save_model(Model(card.model_copy(update=thresholds), model.network), folder.model)
     folder.state.unlink()
+    recorder.store(folder.path)

@@ -16,6 +16,7 @@ from ...configs.errors import RunError, first_line
 from ..checkpoint import FILE_NAME
 from ..inference import SplitDetections
 from ..metrics import Detections
+from ..run_files import CURVES, PLAN
 from .plan import FORMAT_VERSION, Plan, Request
 from .trainer import Trainer
 
@@ -26,7 +27,7 @@ class RunFolder:
 
     @property
     def plan(self) -> Path:
-        return self.path / "run.json"
+        return self.path / PLAN
 
     @property
     def state(self) -> Path:
@@ -38,7 +39,7 @@ class RunFolder:
 
     @property
     def curves(self) -> Path:
-        return self.path / "tensorboard"
+        return self.path / CURVES
 
     @property
     def model(self) -> Path:

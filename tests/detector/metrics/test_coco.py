@@ -14,7 +14,8 @@ from scoring_scenes import (
     random_scene,
 )
 
-from damm.detector.metrics import overlaps, score
+from damm.detector.metrics import judge, overlaps, score
+from damm.detector.metrics.matching import FALSE, HIT, IGNORED
 from damm.pipeline.datasets.records import ANY_CLASS, Kind
 
 CLASSES = ("car", "bus", "van")
@@ -120,3 +121,29 @@ def test_a_detection_inside_an_ignore_region_costs_nothing(protocol):
     scores = score(dataset, split, make_detections([[Guess(INSIDE, 0.95, 1), Guess(A, 0.9, 1)]]), protocol=protocol)
 
     assert (scores.protocol, scores.figures["AP"]) == (protocol, 100)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_verdicts_pair_what_pycocotools_pairs(seed):
+    labels, guesses = random_scene(seed)
+    dataset, split = make_dataset(labels, CLASSES)
+    verdicts = judge(dataset, split, make_detections(guesses))
+    oracle = pycocotools_evaluation(labels, guesses, split.image_ids.tolist(), [1, 10, 100])
+    outcomes, pairs = {}, set()
+    for result in oracle.evalImgs:
+        if result and result["aRng"] == oracle.params.areaRng[0]:
+            for found, label, ignored in zip(
+                result["dtIds"], result["dtMatches"][0], result["dtIgnore"][0], strict=True
+            ):
+                outcomes[found - 1] = IGNORED if ignored else HIT if label else FALSE
+                pairs |= {(found - 1, tuple(oracle.cocoGt.anns[label]["bbox"]))} if label and not ignored else set()
+    assert dict(enumerate(verdicts.outcomes.tolist())) == outcomes
+    rows = zip(verdicts.finders.tolist(), (label for image in labels for label in image), strict=True)
+    assert {(finder, label.box) for finder, label in rows if finder >= 0} == pairs != set()
+
+
+def test_an_object_is_confused_by_the_best_false_detection_of_another_class():
+    dataset, split = make_dataset([[Label(A, 0), Label(INSIDE, 1), Label(INSIDE, 0)]], CLASSES)
+    guesses = [Guess(A, 0.2, 0), Guess(A, 0.1, 0), Guess(A, 0.5, 2), Guess(A, 0.9, 1), Guess(INSIDE, 0.8, 1)]
+    verdicts = judge(dataset, split, make_detections([guesses]))
+    assert (verdicts.finders.tolist(), verdicts.confusers.tolist()) == ([0, 4, -1], [3, -1, -1])
