@@ -32,7 +32,7 @@ def write_images(folder: Path, count: int) -> list[str]:
     Image.new("RGB", (WIDTH, HEIGHT)).save(jpeg, "JPEG", icc_profile=profile)
     names = [f"{index:012}.jpg" for index in range(count)]
     for name in names:
-        (folder / name).write_bytes(jpeg.getvalue())
+        (folder / name).write_bytes(jpeg.getvalue() + name.encode())  # so that each has its own key
     return names
 
 
@@ -44,11 +44,17 @@ def random_objects(images: int, boxes: int) -> Iterator[tuple[int, int, list[flo
     return zip(owners.tolist(), classes.tolist(), xywh.tolist(), strict=True)
 
 
+def circle(vertices: int) -> np.ndarray:
+    """[V, 2] around the origin, with a radius of 1."""
+    angles = np.linspace(0, 2 * np.pi, vertices, endpoint=False)
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1)
+
+
 def write_coco(root: Path, images: int, boxes: int) -> None:
     names = write_images(root / "train2017", images)
     listed = [{"id": index, "file_name": name, "width": WIDTH, "height": HEIGHT} for index, name in enumerate(names)]
     categories = [{"id": index, "name": f"class {index}"} for index in range(CLASSES)]
-    polygon = json.dumps(np.random.default_rng(0).uniform(100, HEIGHT, 2 * VERTICES).round(2).tolist())
+    polygon = json.dumps((170 + 60 * circle(VERTICES)).round(2).ravel().tolist())
     (root / "annotations").mkdir()
     with (root / "annotations/instances_train2017.json").open("w") as file:
         file.write(f'{{"images": {json.dumps(listed)}, "categories": {json.dumps(categories)}, "annotations": [')

@@ -1,4 +1,5 @@
 import logging
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -6,6 +7,7 @@ from typer import Option
 
 from . import options
 from .output import describe_pictures, print_run
+from .report import report_on
 from .run import run_stages
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,9 @@ def demo(
     dataset = inputs.open_dataset(write_sample(out / "sample"))
     summary, priors = run_stages(dataset, settings, out / "cache", out / "train")
     pictures = draw_pictures(dataset, priors, out / "pictures", split="val")
-    print_run(summary, as_json)
-    description = describe_pictures(pictures, out / "pictures" / "val")
-    log.info("%s", description) if as_json else print(f"\n{description}")
+    print_run(summary, report_on(summary, dataset, priors), as_json)
+    command = shlex.join(
+        map(str, ["damm", "inspect", out / "sample", "--cache", priors.folder, "--model", summary.folder])
+    )
+    description = f"{describe_pictures(pictures, out / 'pictures' / 'val')}\nTo explore it all: {command}"
+    log.info("%s", description) if as_json else print(description)

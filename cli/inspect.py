@@ -1,19 +1,37 @@
+import logging
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from ..configs.errors import SettingsError
 from . import options
 from .output import describe_pictures, print_json
+
+if TYPE_CHECKING:
+    from ..cache import PriorCache
+    from ..configs.settings import Settings
+    from ..viewer import Run
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_PORT = 8765
+_SAMPLE_IMAGES = 20
 
 
 def inspect(
     path: options.DatasetPath,
-    out: Annotated[Path | None, Option("--out", metavar="DIR", help="Where to draw; runs/DATASET/pictures.")] = None,
+    model: Annotated[Path | None, Option("--model", metavar="RUN", help="Also show this run's mistakes.")] = None,
+    port: Annotated[int, Option("--port", min=0, max=65535, metavar="N", help="0 for any free one.")] = _DEFAULT_PORT,
+    out: Annotated[
+        Path | None,
+        Option("--out", metavar="PATH", help="Write FILE.html to send to someone, or a folder of pictures."),
+    ] = None,
     split: Annotated[str | None, Option("--split", help="train, val or test; all of them.")] = None,
-    limit: Annotated[int, Option("--limit", min=1, metavar="N", help="Images to draw from each split.")] = 20,
+    limit: options.Limit = None,
     threshold: Annotated[
-        float | None, Option("--threshold", min=0, max=1, metavar="SCORE", help="Lowest score to draw; the median.")
+        float | None, Option("--threshold", min=0, max=1, metavar="SCORE", help="Lowest score to draw.")
     ] = None,
     cache: options.Cache = None,
     variant: options.Variant = None,
@@ -24,17 +42,61 @@ def inspect(
     frame_step: options.FrameStep = None,
     as_json: options.Json = False,
 ) -> None:
-    """Draw the cached polygons on their images."""
-    from ..viewer import draw_pictures
+    """Look at the cached polygons, how good they are, and a run's mistakes, in the browser."""
+    from .. import viewer
     from . import inputs
 
+    if not path.exists():
+        inputs.open_dataset(path)  # names the real cause, rather than the cache that is missing because of it
     settings = inputs.read_settings(None, None, None, proposer=proposer, segmenter=segmenter)
-    dataset, priors = inputs.open_with_priors(
-        path, cache, variant, classes, settings, format=format, frame_step=frame_step
-    )
-    out = out or inputs.default_folder(path) / "pictures"
-    pictures = draw_pictures(dataset, priors, out, split=split, limit=limit, threshold=threshold)
-    if as_json:
-        print_json(vars(pictures) | {"paths": [str(one) for one in pictures.paths]})
+    run = viewer.Run(model) if model else None
+    priors = _open_priors(inputs.cache_folder(path, cache), settings, options.class_names(classes), variant, run)
+    if run and format is None and "-" in (run.card.dataset_format or ""):
+        format = run.card.dataset_format  # the same files read another way, such as CrowdHuman's visible boxes
+    names = run.card.classes if run else priors and priors.variant.classes
+    open_dataset = partial(inputs.open_dataset, path, classes=names, format=format, frame_step=frame_step)
+
+    def open_inspection() -> viewer.Inspection:
+        return viewer.Inspection(open_dataset(limit=limit, masks=True), priors, run, split=split)
+
+    if out and out.suffix.lower() not in (".html", ".htm"):
+        if run or not priors:
+            raise SettingsError("Pictures show only the priors. With --model, give --out a name that ends in .html.")
+        count = limit or _SAMPLE_IMAGES
+        pictures = viewer.draw_pictures(open_dataset(), priors, out, split=split, limit=count, threshold=threshold)
+        if as_json:
+            print_json(vars(pictures) | {"paths": [str(one) for one in pictures.paths]})
+        else:
+            print(f"{describe_pictures(pictures, out)}\nFor the whole page as one file, give --out FILE.html.")
+    elif out:
+        inspection = open_inspection()
+        count = viewer.write_copy(inspection, out, images=limit or _SAMPLE_IMAGES, threshold=threshold)
+        if as_json:
+            print_json(viewer.describe(inspection))
+        else:
+            print(
+                f"{out} holds the figures and {count} images ({out.stat().st_size / 1e6:.0f} MB). It needs no server."
+            )
+    elif as_json:
+        inspection = open_inspection()
+        inspection.read()
+        print_json(viewer.describe(inspection))
     else:
-        print(describe_pictures(pictures, out))
+        with viewer.Server(priors, port, threshold) as server:
+            print(server.address, flush=True)
+            log.info("From another machine: ssh -L %d:127.0.0.1:%d HOST. Ctrl-C stops it.", server.port, server.port)
+            server.show(open_inspection())
+
+
+def _open_priors(
+    folder: Path, settings: "Settings", classes: list[str] | None, variant: str | None, run: "Run | None"
+) -> "PriorCache | None":
+    """A run's own priors, unless others are named. A run can also be shown without any."""
+    from ..cache import PriorCache, choose_variant, list_variants
+
+    if run and not variant:
+        variant = run.card.priors and run.card.priors.id
+        if variant not in [one.id for one in list_variants(folder)]:
+            log.info("%s does not hold priors of this run, so only the model is shown; see --cache.", folder)
+            return None
+    return PriorCache(folder, choose_variant(folder, settings, classes, variant))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -28,11 +29,11 @@ def describe_pictures(pictures: "Pictures", out: object) -> str:
     )
 
 
-def print_run(summary: "RunSummary", as_json: bool) -> None:
+def print_run(summary: "RunSummary", report: Path | None, as_json: bool) -> None:
     from .score_tables import print_comparison
 
     if as_json:
-        print_json(summary.as_json())
+        print_json(summary.as_json() | {"report": report and str(report)})
         return
     print(f"Model: {summary.folder} ({summary.steps:,} steps)\n")
     print_comparison(
@@ -42,3 +43,5 @@ def print_run(summary: "RunSummary", as_json: bool) -> None:
             "model without priors": summary.without_priors,
         }
     )
+    if report:
+        print(f"\nReport: {report}")

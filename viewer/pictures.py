@@ -94,7 +94,7 @@ def draw_priors(image: Image.Image, priors: Priors, classes: Sequence[str], thre
     shown = np.flatnonzero(scores >= threshold).tolist()[::-1]  # the best end up on top
 
     for row in shown:
-        colour = _colour(class_ids[row])
+        colour = class_colour(class_ids[row])
         for ring in polygons[row]:
             points = [(x, y) for x, y in (ring * scale - 0.5).tolist()]
             if not priors.polygons.fallbacks[row]:
@@ -108,7 +108,7 @@ def draw_priors(image: Image.Image, priors: Priors, classes: Sequence[str], thre
         area = shapely.box(left - 2 * unit, top - 2 * unit, right + 2 * unit, bottom + 2 * unit)
         if not shapely.intersects(area, taken).any():
             taken.append(area)
-            pen.rectangle(area.bounds, (*_colour(class_id), 230))
+            pen.rectangle(area.bounds, (*class_colour(class_id), 230))
             pen.text(corner, text, "black", font, anchor="ld")
 
     for line, (class_id, count) in enumerate(sorted(Counter(class_ids[row] for row in shown).items())):
@@ -121,7 +121,7 @@ def draw_priors(image: Image.Image, priors: Priors, classes: Sequence[str], thre
     return picture.reduce(_SUPERSAMPLING)
 
 
-def _colour(class_id: int) -> tuple[int, int, int]:
+def class_colour(class_id: int) -> tuple[int, int, int]:
     """Golden-ratio steps keep neighbouring classes' hues apart."""
     red, green, blue = colorsys.hsv_to_rgb((0.13 + 0.618034 * class_id) % 1, 0.7, 1)
     return round(255 * red), round(255 * green), round(255 * blue)
