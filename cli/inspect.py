@@ -29,7 +29,9 @@ def inspect(
         Option("--out", metavar="PATH", help="Write FILE.html to send to someone, or a folder of pictures."),
     ] = None,
     split: Annotated[str | None, Option("--split", help="train, val or test; all of them.")] = None,
-    limit: options.Limit = None,
+    limit: Annotated[
+        int | None, Option("--limit", min=1, metavar="N", help="Images of each split; all, or 20 with --out.")
+    ] = None,
     threshold: Annotated[
         float | None, Option("--threshold", min=0, max=1, metavar="SCORE", help="Lowest score to draw.")
     ] = None,
@@ -56,7 +58,7 @@ def inspect(
     names = run.card.classes if run else priors and priors.variant.classes
     open_dataset = partial(inputs.open_dataset, path, classes=names, format=format, frame_step=frame_step)
 
-    def open_inspection() -> viewer.Inspection:
+    def open_inspection(limit: int | None) -> viewer.Inspection:
         return viewer.Inspection(open_dataset(limit=limit, masks=True), priors, run, split=split)
 
     if out and out.suffix.lower() not in (".html", ".htm"):
@@ -69,23 +71,19 @@ def inspect(
         else:
             print(f"{describe_pictures(pictures, out)}\nFor the whole page as one file, give --out FILE.html.")
     elif out:
-        inspection = open_inspection()
+        inspection = open_inspection(None)
         count = viewer.write_copy(inspection, out, images=limit or _SAMPLE_IMAGES, threshold=threshold)
-        if as_json:
-            print_json(viewer.describe(inspection))
-        else:
-            print(
-                f"{out} holds the figures and {count} images ({out.stat().st_size / 1e6:.0f} MB). It needs no server."
-            )
+        message = f"{out} ({out.stat().st_size / 1e6:.0f} MB) holds the figures and {count} images. It needs no server."
+        print_json(viewer.describe(inspection)) if as_json else print(message)
     elif as_json:
-        inspection = open_inspection()
+        inspection = open_inspection(limit)
         inspection.read()
         print_json(viewer.describe(inspection))
     else:
         with viewer.Server(priors, port, threshold) as server:
             print(server.address, flush=True)
             log.info("From another machine: ssh -L %d:127.0.0.1:%d HOST. Ctrl-C stops it.", server.port, server.port)
-            server.show(open_inspection())
+            server.show(open_inspection(limit))
 
 
 def _open_priors(

@@ -108,8 +108,8 @@ class StoredTraces:
     def modes(self) -> Sequence[str]:
         return [mode for mode in (WITH_PRIORS, WITHOUT_PRIORS) if mode in self._places]
 
-    def cover(self, keys: Iterable[str]) -> bool:
-        return all(any(key in places for places in self._places.values()) for key in keys)
+    def cover(self, mode: str, keys: Iterable[str]) -> bool:
+        return self._places.get(mode, {}).keys() >= set(keys)
 
     def get(self, mode: str, key: str) -> Trace | None:
         place = self._places.get(mode, {}).get(key)

@@ -22,7 +22,7 @@ class Advice(NamedTuple):
 
 
 def advise(figures: dict[str, Any], variant: Variant) -> list[dict[str, Any]]:
-    rules = (_coverage, _small_objects, _classes, _cap, _threshold, _polygons) if figures["cached"] else (_coverage,)
+    rules = (_coverage, _classes, _small_objects, _cap, _threshold, _polygons) if figures["cached"] else (_coverage,)
     return [advice._asdict() for rule in rules for advice in rule(figures, variant)]
 
 
@@ -68,7 +68,7 @@ def _classes(figures: dict[str, Any], variant: Variant) -> Iterator[Advice]:
         asked, taken_for, phrase = " or ".join(f"“{one}”" for one in phrases[name]), row["taken_for"], "PHRASE"
         text = f"The proposer was asked for {asked}, and found {row['recall'] or 0:.0f}% of "
         text = f"{text}{_count(row['objects'], 'object')}. " if row["objects"] else f"The phrase was {asked}. "
-        if taken_for and taken_for["objects"] >= 0.25 * row["objects"]:
+        if taken_for and taken_for["objects"] >= 0.4 * row["objects"]:
             phrase = phrases[taken_for["class"]][0]
             text += f"It took {taken_for['objects']:,} of them for {taken_for['class']}, so try that class's phrase."
         else:

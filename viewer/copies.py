@@ -2,10 +2,11 @@
 
 import base64
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..cache import PriorCache
 from ..cache.files import write_whole
@@ -27,20 +28,22 @@ log = logging.getLogger(__name__)
 REPORT = "report.html"
 
 _WORST_IMAGES = 12
+_MOST_IMAGES = 500  # a browser reads the whole file into one string
 _LONGEST_SIDE, _JPEG_QUALITY = 1600, 80
 
 
 def write_copy(inspection: Inspection, path: Path | str, *, images: int = 20, threshold: float | None = None) -> int:
     """Writes all the figures, and `images` of each split that range from the worst to the best. Returns how many."""
     path, chosen = Path(path), []
-    require_replaceable(path)
-    if not inspection.is_done:
-        inspection.read()
+    _require_replaceable(path)
+    if sum(min(images, len(split)) for split in inspection.splits.values()) > _MOST_IMAGES:
+        raise DammError(f"A copy holds at most {_MOST_IMAGES} images. Lower --limit, or choose a --split.")
+    inspection.read()
     for split in inspection.splits:
         ranked = _worst_first(inspection, split)
         chosen += ranked[np.linspace(0, len(ranked) - 1, min(images, len(ranked))).round().astype(int)].tolist()
     if not chosen:
-        raise DammError("There are no priors for these images. Run `damm precompute` first.")
+        raise DammError("Nothing is stored for these images. Run `damm precompute`, or `damm eval --model`, first.")
     return _write(inspection, path, chosen, threshold)
 
 
@@ -52,7 +55,7 @@ def write_report(
     `scores`, by `priors`, `with_priors` and `without_priors`, spares scoring them again.
     """
     path = Path(run) / REPORT
-    require_replaceable(path)
+    _require_replaceable(path)
     if not path.exists() or path.stat().st_mtime < (Path(run) / MODEL).stat().st_mtime:
         inspection = Inspection(dataset, cache, Run(run), split="val")
         inspection.read(with_scores=scores is None)
@@ -62,12 +65,12 @@ def write_report(
     return path
 
 
-def require_replaceable(path: Path) -> None:
+def _require_replaceable(path: Path) -> None:
     if path.exists() and MARK.encode() not in peek(path, 1024):
-        raise DammError(f"{path} exists, and damm did not write it. Move it away, or give another --out.")
+        raise DammError(f"{path} exists, and damm did not write it. Move it away, or write elsewhere.")
 
 
-def _worst_first(inspection: Inspection, split: str) -> np.ndarray:
+def _worst_first(inspection: Inspection, split: str) -> NDArray[np.int64]:
     """The split's images, for the first subject that has any."""
     for subject in inspection.subjects:
         if (covered := inspection.covered[subject])[inspection.numbers(split)].any():
@@ -77,9 +80,9 @@ def _worst_first(inspection: Inspection, split: str) -> np.ndarray:
     return np.zeros(0, np.int64)
 
 
-def _write(inspection: Inspection, path: Path, numbers: Iterable[int], threshold: float | None) -> int:
-    numbers, images = sorted(numbers), {}
-    for number in track(numbers, "Copying images", len(numbers)):
+def _write(inspection: Inspection, path: Path, numbers: list[int], threshold: float | None) -> int:
+    images = {}
+    for number in track(sorted(numbers), "Copying images", len(numbers)):
         try:
             pixels = base64.b64encode(image_jpeg(inspection, number, _LONGEST_SIDE, _JPEG_QUALITY)).decode()
             details = describe_image(inspection, number, with_masks=True)

@@ -42,7 +42,7 @@ def describe_image(inspection: Inspection, number: int, with_masks: bool) -> dic
             findings[subject] |= {"queries": _queries(source, split.sizes[index])}
     labels = sample.labels
     return {
-        "name": inspection.names[number],
+        "name": inspection.name(number),
         "width": sample.width,
         "height": sample.height,
         "labelled": split.labelled,

@@ -1,6 +1,7 @@
 """The overview's figures, which are also those of `--json`. Shares are in percent, and None where there are none."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -52,7 +53,7 @@ def describe_priors(inspection: Inspection, split: str | None) -> Figures:
     with_masks = objects[~np.isnan(objects["iou"])]
     ious = with_masks["iou"].astype(np.float64)
     iou_sums, iou_counts = (np.bincount(with_masks["class"], one, len(classes)) for one in (ious, None))
-    confused = objects[(objects["level"] == NO_LEVEL) & (objects["confused_level"] != NO_LEVEL)]
+    taken_for = _taken_for(objects, classes)
 
     per_class = {}
     for index, name in enumerate(classes):
@@ -61,7 +62,7 @@ def describe_priors(inspection: Inspection, split: str | None) -> Figures:
         per_class[name] = _describe_class(own, counts[index], threshold if level is None else level / 100) | {
             "has_own_threshold": level is not None,
             "polygon_iou": _percent(iou_sums[index], iou_counts[index]),
-            "taken_for": _commonest(confused["confused_class"][confused["class"] == index], classes),
+            "taken_for": taken_for.get(index),
         }
 
     splits = {name: _coverage(inspection, name) for name in ([split] if split else inspection.splits)}
@@ -95,7 +96,7 @@ def describe_run(inspection: Inspection) -> Figures:
     return {
         "name": printable(run.folder.resolve().name),
         "steps": run.steps,
-        "backbone": settings["backbone"].get("name"),
+        "backbone": _without_path(settings["backbone"].get("name", "")),
         "size": settings["input"].get("size"),
         "layers": settings["decoder"].get("layers"),
         "splits": splits,
@@ -195,19 +196,24 @@ def _count_pairs(rows: NDArray[Any], columns: NDArray[Any], shape: tuple[int, in
     return np.bincount(np.ravel_multi_index((rows, columns), shape), minlength=shape[0] * shape[1]).reshape(shape)
 
 
-def _commonest(class_ids: NDArray[Any], classes: Sequence[str]) -> Figures | None:
-    counts = np.bincount(class_ids)
-    return {"class": classes[int(counts.argmax())], "objects": int(counts.max())} if len(class_ids) else None
+def _taken_for(objects: NDArray[Any], classes: Sequence[str]) -> dict[int, Figures]:
+    """By class id: what its missed objects were most often found as."""
+    confused = objects[(objects["level"] == NO_LEVEL) & (objects["confused_level"] != NO_LEVEL)]
+    pairs = Counter(zip(confused["class"].tolist(), confused["confused_class"].tolist(), strict=True))
+    return {own: {"class": classes[other], "objects": count} for (own, other), count in pairs.most_common()[::-1]}
 
 
 def _settings(variant: Variant) -> Figures:
     settings = variant.model_dump(mode="json", include={"id", *PRIOR_SECTIONS})
     for section in ("proposer", "segmenter"):
-        model = settings[section]["model"]
-        if not re.fullmatch(r"\w[\w.-]*/[\w.@-]+", model):  # a path, which a page must not give away
-            settings[section]["model"] = Path(model).name
+        settings[section]["model"] = _without_path(settings[section]["model"])
     del settings["proposer"]["prompts"]
     return settings | {"phrases": dict(zip(variant.classes, map(list, variant.phrases), strict=True))}
+
+
+def _without_path(model: str) -> str:
+    """A hub name stays whole. A folder or file gives away only its own name."""
+    return model if re.fullmatch(r"\w[\w.-]*/[\w.@-]+", model) else Path(model).name
 
 
 def _percent(part: float, whole: float) -> float | None:

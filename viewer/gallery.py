@@ -25,8 +25,8 @@ def order(inspection: Inspection, query: Query) -> NDArray[np.int64]:
     """The numbers of the images that fit, worst first. Those that the subject has nothing for come last."""
     numbers, badness = inspection.numbers(query.split), np.zeros(inspection.size)
     if query.name:
-        text, names = query.name.casefold(), inspection.names
-        numbers = numbers[[text in names[number].casefold() for number in numbers.tolist()]]
+        text, names = query.name.casefold(), inspection.folded_names
+        numbers = numbers[[text in names[number] for number in numbers.tolist()]]
     covered = inspection.covered[query.subject]
     if query.class_id is not None or query.sort != "name":
         tally, level = inspection.tally(query.subject, query.split), level_of(query.threshold)

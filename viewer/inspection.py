@@ -5,8 +5,9 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import chain, islice, zip_longest
+from itertools import chain, zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ from ..detector.metrics import Scores, Verdicts, judge, score
 from ..pipeline.cached_split import image_key, require_same_classes
 from ..pipeline.datasets import Dataset, Split
 from ..pipeline.datasets.masks import read_masks
-from ..pipeline.datasets.threads import map_in_threads
+from ..pipeline.progress import ProgressBar
 from .findings import PRIORS, Finding, find, polygon_ious
 from .runs import Run
 from .tally import PolygonTally, Tally
@@ -26,6 +27,7 @@ from .tally import PolygonTally, Tally
 log = logging.getLogger(__name__)
 
 _IMAGES_AT_ONCE = 64
+_HASHING_THREADS = 4
 
 
 class Inspection:
@@ -65,15 +67,15 @@ class Inspection:
         name = next(name for name in reversed(self.splits) if self._starts[name] <= number)
         return self.splits[name], number - self._starts[name]
 
+    def name(self, number: int) -> str:
+        """The image's path within the dataset, or else its folder and name: never where the dataset lies."""
+        split, index = self.place(number)
+        path, root = str(split.paths[index]), f"{self.dataset.root}{os.sep}"
+        return printable(path[len(root) :] if path.startswith(root) else "/".join(path.rsplit(os.sep, 2)[1:]))
+
     @cached_property
-    def names(self) -> list[str]:
-        """Each image's path within the dataset, or else its folder and name: never where the dataset lies."""
-        root = f"{self.dataset.root}{os.sep}"
-        paths = chain.from_iterable(split.paths.tolist() for split in self.splits.values())
-        return [
-            printable(path[len(root) :] if path.startswith(root) else "/".join(path.rsplit(os.sep, 2)[1:]))
-            for path in paths
-        ]
+    def folded_names(self) -> list[str]:
+        return [self.name(number).casefold() for number in range(self.size)]
 
     def tally(self, subject: str, split: str | None = None) -> Tally:
         with self._lock:
@@ -82,21 +84,21 @@ class Inspection:
 
     def finding(self, subject: str, number: int) -> Finding | None:
         split, index = self.place(number)
-        key = self._keys[number].decode() or image_key(split.paths[index])
-        return find(subject, key, split.sizes[index], self.cache, self.run)
+        return find(subject, self._key(number), split.sizes[index], self.cache, self.run)
 
     def read(self, with_scores: bool = True) -> None:
         """Reads every image's priors and traces. The order is random, so the first figures already stand for all."""
+        if self.is_done:
+            return
         random = np.random.default_rng(0)
         turns = zip_longest(*(_batches(random.permutation(self.numbers(name))) for name in self.splits))
-        batches = [batch for batch in chain.from_iterable(turns) if batch is not None]
-        paths = np.concatenate([split.paths for split in self.splits.values()])[np.concatenate(batches)]
-        keys = map_in_threads(image_key, paths.tolist(), "Reading priors", _IMAGES_AT_ONCE)
-        for numbers in batches:
-            self._keys[numbers] = list(islice(keys, len(numbers)))
-            self.unreadable[numbers] = self._keys[numbers] == b""
-            self._measure(numbers, self.subjects)
-        next(keys, None)  # ends the progress bar
+        # Hashing goes batch by batch: running ahead, it would hold back the first figures and the server's answers.
+        with ProgressBar("Reading priors", self.size) as bar, ThreadPoolExecutor(_HASHING_THREADS) as pool:
+            for numbers in (batch for batch in chain.from_iterable(turns) if batch is not None):
+                self._keys[numbers] = list(pool.map(self._key, numbers.tolist()))
+                self.unreadable[numbers] = self._keys[numbers] == b""
+                self._measure(numbers, self.subjects)
+                bar.advance(steps=len(numbers))
         if self.run and with_scores:
             self.scores = {name: scores for name in self.splits if (scores := self._score(name))}
         self.is_done, self.version = True, self.version + 1
@@ -112,6 +114,10 @@ class Inspection:
             for numbers in map(self.numbers, self.splits):
                 for batch in _batches(numbers[is_new[numbers]]):
                     self._measure(batch, [PRIORS])
+
+    def _key(self, number: int) -> str:
+        split, index = self.place(number)
+        return self._keys[number].decode() or image_key(split.paths[index])
 
     def _measure(self, numbers: NDArray[np.int64], subjects: Sequence[str]) -> None:
         """`numbers` are of one split."""

@@ -61,7 +61,7 @@ class Server:
         self._http.shutdown()
 
     def show(self, inspection: Inspection) -> NoReturn:
-        """Reads all the images, and then follows the cache until the process is stopped."""
+        """Reads the images, and then follows the cache until the process is stopped."""
         self.inspection = inspection
         inspection.read()
         while True:

@@ -15,16 +15,16 @@ from ...pipeline.cached_split import CachedSplit, default_folder
 from ...pipeline.datasets import Dataset
 from ...pipeline.hardware import Hardware, explaining_memory, find_hardware
 from ..baseline import prior_detections
-from ..checkpoint import Model, load_model, save_model
+from ..checkpoint import Model, save_model
 from ..evaluation import suit_protocol
 from ..inference import detect
 from ..metrics import Detections, Scores, display_thresholds, protocol_name, score
 from ..model.backbone import Backbone
-from ..traces import StoredTraces
 from ..tracing import Recorder
 from .augment import TrainingBatches
 from .loop import fit
 from .plan import Plan, Request, make_plan, start_trainer
+from .restoring import restore_traces
 from .run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -74,25 +74,17 @@ def train(
             folder.save_plan(plan)
         if folder.model.exists():
             log.info("%s is finished.", folder.path)
-            _restore_traces(folder, held_out, settings)
         else:
             _complete(plan, folder, settings, dataset, images, held_out, hardware)
 
     found = folder.load_detections()
+    restore_traces(folder.path, held_out, found, settings.machine)
     rows = prior_detections(held_out), found.with_priors, found.without_priors
     return RunSummary(folder.path, plan.steps, *(_score(dataset, held_out, one, protocol) for one in rows))
 
 
 def _score(dataset: Dataset, images: CachedSplit, detections: list[Detections], protocol: str) -> Scores:
     return score(dataset, images.split, suit_protocol(detections, protocol), protocol=protocol)
-
-
-def _restore_traces(folder: RunFolder, held_out: CachedSplit, settings: Settings) -> None:
-    """They are stored after the model, so a run can be finished and yet lack them."""
-    if not StoredTraces(folder.path).cover(held_out.keys[held_out.readable].astype(str).tolist()):
-        recorder = Recorder(held_out)
-        detect(load_model(folder.model), held_out, settings.machine, recorder=recorder)
-        recorder.store(folder.path)
 
 
 def _complete(

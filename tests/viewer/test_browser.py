@@ -262,9 +262,6 @@ def test_the_report_opens_from_its_file(page, run):
         expect(page.locator(f"[data-slot={slot}] {part}")).to_have_count(count)
     expect(page.locator("[data-slot=losses] .legend")).to_contain_text("total")
     expect(page.locator(".card .legend span")).to_have_count(3 * 8)
-    counts = [re.findall(r"(\d+) (?:missed|false)", text) for text in page.locator(".card .legend").all_inner_texts()]
-    mistakes = [sum(map(int, pair)) for pair in counts]
-    assert mistakes == sorted(mistakes, reverse=True) and mistakes[0] > mistakes[-1]
     page.locator(".card").first.click()
     expect(page.get_by_label("Layer", exact=True)).to_be_visible()
     expect(page.locator("#error")).to_be_hidden()

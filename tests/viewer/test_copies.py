@@ -7,7 +7,7 @@ from drawn_scenes import FAR, SMALL, STREET, Thing, inspection_of
 
 from damm.configs.errors import DammError
 from damm.pipeline.datasets import open_dataset
-from damm.viewer import write_copy, write_report
+from damm.viewer import copies, write_copy, write_report
 
 
 def contents_of(path):
@@ -20,6 +20,15 @@ def test_the_sample_ranges_from_the_worst_image_to_the_best(tmp_path):
     contents = contents_of(tmp_path / "new/copy.html")
     assert [image["name"] for image in contents["images"].values()] == ["val/0.png", "val/3.png", "val/6.png"]
     assert contents["overviews"][""]["cached"] == 7
+
+
+def test_a_copy_that_would_be_too_large_or_empty_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(copies, "_MOST_IMAGES", 2)
+    inspection = inspection_of(tmp_path, STREET, uncached=STREET)
+    for images, message in ((2, "at most 2 images"), (1, "damm precompute")):
+        with pytest.raises(DammError, match=message):
+            write_copy(inspection, tmp_path / "copy.html", images=images)
+    assert not (tmp_path / "copy.html").exists()
 
 
 def test_no_path_of_this_machine_is_given_away(run, tmp_path):
@@ -41,6 +50,16 @@ def test_only_our_own_file_is_replaced(tmp_path):
     with pytest.raises(DammError, match="did not write it"):
         write_copy(inspection, path)
     assert path.read_text() == "<html>mine"
+
+
+def test_the_report_holds_the_worst_images(run, monkeypatch):
+    monkeypatch.setattr(copies, "_WORST_IMAGES", 2)
+    path = run.dataset.root / "annotations/instances_val.json"
+    labels = json.loads(path.read_text())
+    labels["annotations"] += [{"image_id": number, "category_id": 7, "bbox": [0, 0, 2, 2]} for number in [3, 7] * 5]
+    path.write_text(json.dumps(labels))
+    images = contents_of(write_report(open_dataset(run.dataset.root), run.cache, run.folder))["images"]
+    assert [image["name"] for image in images.values()] == ["val/3.png", "val/7.png"]
 
 
 def test_a_report_is_written_once_for_each_model(run):

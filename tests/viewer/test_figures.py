@@ -92,6 +92,7 @@ def test_an_uncached_image_is_left_out_until_precompute_adds_it(tmp_path):
     store(tmp_path / "cache", added, inspection.cache.variant)
     for _ in range(2):
         inspection.catch_up()
+        inspection.read()
     assert describe(inspection) == describe(inspection_of(tmp_path / "whole", STREET))
 
 

@@ -3,7 +3,8 @@
 const field = (name, ...controls) => el("label.field", {}, el("span", {}, name), controls);
 
 function segments(options, value, onChoose) {
-  const button = ([option, text]) => el("button", { ariaPressed: option === value, onclick: () => onChoose(option) }, text);
+  const button = ([option, text]) =>
+    el("button", { ariaPressed: option === value, onclick: () => onChoose(option) }, text);
   return options.length > 1 && el("div.segments", {}, options.map(button));
 }
 
@@ -23,7 +24,13 @@ function slider(name, range, onChoose) {
 
 function toggle(layer, content, aside) {
   const onchange = (event) => update({ [layer]: event.target.checked ? "1" : "0" });
-  return el("label.toggle", {}, el("input", { type: "checkbox", name: layer, checked: shows(layer), onchange }), content, aside);
+  return el(
+    "label.toggle",
+    {},
+    el("input", { type: "checkbox", name: layer, checked: shows(layer), onchange }),
+    content,
+    aside,
+  );
 }
 
 /** Refills an element only if what it shows has changed, and keeps the keyboard's focus on the same control. */
@@ -38,7 +45,9 @@ function refill(element, key, build) {
 
 function splitSegments(onChoose) {
   const splits = Object.keys(about?.splits ?? {});
-  return splits.length > 1 && segments([[null, "All"], ...splits.map((split) => [split, split])], chosen.split, onChoose);
+  return (
+    splits.length > 1 && segments([[null, "All"], ...splits.map((split) => [split, split])], chosen.split, onChoose)
+  );
 }
 
 function subjectDropdown(onChange) {
@@ -51,10 +60,12 @@ function classDropdown(onChange) {
   return dropdown("Class", options, about.classes[chosen.classId] ?? null, (name) => onChange({ class: name }));
 }
 
-const scoreSlider = (onChange) => slider("Score", { min: 0, max: 1, step: 0.01 }, (threshold) => onChange({ threshold }));
+const scoreSlider = (onChange) =>
+  slider("Score", { min: 0, max: 1, step: 0.01 }, (threshold) => onChange({ threshold }));
 
 /** A result's colour is shown only where the image uses it, as a class may have a similar one. */
-const resultKey = (result, text) => el("span", {}, chosen.colouring === "result" && swatch(COLOURS[result], result === "missed"), text);
+const resultKey = (result, text) =>
+  el("span", {}, chosen.colouring === "result" && swatch(COLOURS[result], result === "missed"), text);
 
 /** What the colours mean. Of classes, only `classIds` are listed. */
 function legend(colouring, classIds) {

@@ -2,11 +2,25 @@
 "use strict";
 
 const COLOURS = {
-  hit: "#3ddc97", missed: "#ffc53d", false: "#ff5c7a", ignored: "#939eae", label: "#ffffff", region: "#b9c3d2",
-  prior: "#5b9dff", selected: "#f78c3b", learned: "#c792ff", pruned: "#ff5c7a",
-  priors: "#939eae", with_priors: "#5b9dff", without_priors: "#c792ff",
+  hit: "#3ddc97",
+  missed: "#ffc53d",
+  false: "#ff5c7a",
+  ignored: "#939eae",
+  label: "#ffffff",
+  region: "#b9c3d2",
+  prior: "#5b9dff",
+  selected: "#ffd84d",
+  learned: "#c792ff",
+  pruned: "#ff5c7a",
+  priors: "#939eae",
+  with_priors: "#5b9dff",
+  without_priors: "#c792ff",
 };
-const SUBJECT_NAMES = { with_priors: "Model with priors", without_priors: "Model without priors", priors: "Priors alone" };
+const SUBJECT_NAMES = {
+  with_priors: "Model with priors",
+  without_priors: "Model without priors",
+  priors: "Priors alone",
+};
 
 /** `el("a.card", {href}, child, ...)`. Children that are null or false are left out. */
 function el(selector, properties = {}, ...children) {
@@ -34,9 +48,23 @@ const empty = (text) => el("p.empty", {}, text);
 
 /** Cells are `td` or `th` elements, or else their contents. */
 function row(cells, tag = "td") {
-  return el("tr", {}, cells.map((cell) => (cell instanceof HTMLTableCellElement ? cell : el(tag, {}, cell))));
+  return el(
+    "tr",
+    {},
+    cells.map((cell) => (cell instanceof HTMLTableCellElement ? cell : el(tag, {}, cell))),
+  );
 }
-const table = (heads, rows) => el("table", {}, el("thead", {}, heads.map((head) => row(head, "th"))), el("tbody", {}, rows));
+const table = (heads, rows) =>
+  el(
+    "table",
+    {},
+    el(
+      "thead",
+      {},
+      heads.map((head) => row(head, "th")),
+    ),
+    el("tbody", {}, rows),
+  );
 
 const whole = (number) => number.toLocaleString("en-US");
 const fixed = (number, digits) => (number == null ? "–" : number.toFixed(digits));
@@ -46,6 +74,17 @@ const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 const mean = (numbers) => (numbers.length ? sum(numbers) / numbers.length : null);
 const clamp = (number, low, high) => Math.min(Math.max(number, low), high);
 const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
+
+const banner = document.getElementById("error");
+
+/** Shows what went wrong, if anything did. */
+async function attempt(action) {
+  try {
+    await action();
+  } catch (error) {
+    fill(banner, error.message).hidden = false;
+  }
+}
 
 function debounced(action, milliseconds) {
   let timer;

@@ -3,41 +3,51 @@
 const VIEWS = { overview: overviewView, gallery: galleryView, image: imageView, run: runView };
 const POLL_MILLISECONDS = { opening: 250, reading: 1000, done: 3000 };
 
-let mounted = null;
-
-async function attempt(action) {
-  const banner = document.getElementById("error");
-  try {
-    await action();
-  } catch (error) {
-    fill(banner, error.message).hidden = false;
-  }
-}
+let mounted = null,
+  isCutOff = false;
 
 /** The first is where the page opens. */
 function tabs() {
   if (!about) return { overview: "Priors" };
   const hasModel = about.subjects.some((subject) => subject !== "priors");
-  return { ...(hasModel && { run: "Model" }), ...(about.subjects.includes("priors") && { overview: "Priors" }), gallery: "Gallery" };
+  return {
+    ...(hasModel && { run: "Model" }),
+    ...(about.subjects.includes("priors") && { overview: "Priors" }),
+    gallery: "Gallery",
+  };
 }
 
 function showTabs() {
   const current = state.view === "image" ? "gallery" : state.view;
-  const target = (name) => (name === "gallery" ? link({ view: name, id: null, zoom: null, layer: null }) : `#${name}${chosen.split ? `?split=${chosen.split}` : ""}`);
-  fill(document.getElementById("tabs"), Object.entries(tabs()).map(([name, title]) => el("a", { href: target(name), ariaCurrent: name === current }, title)));
+  const target = (name) =>
+    name === "gallery"
+      ? link({ view: name, id: null, zoom: null, layer: null })
+      : `#${name}${chosen.split ? `?split=${chosen.split}` : ""}`;
+  fill(
+    document.getElementById("tabs"),
+    Object.entries(tabs()).map(([name, title]) =>
+      el("a", { href: target(name), ariaCurrent: name === current }, title),
+    ),
+  );
 }
 
 function showStatus() {
   const total = sum(Object.values(about?.splits ?? {}));
-  const reading = about && [`Read ${whole(about.read)} of ${counted(total, "image")}`, el("progress", { value: about.read, max: total })];
+  const reading = about && [
+    `Read ${whole(about.read)} of ${counted(total, "image")}`,
+    el("progress", { value: about.read, max: total }),
+  ];
   const done = embedded ? `A static copy with ${counted(source.sampleSize, "image")}` : counted(total, "image");
-  fill(document.getElementById("status"), !about ? ["Opening the dataset", el("progress")] : about.done ? done : reading);
+  fill(
+    document.getElementById("status"),
+    !about ? ["Opening the dataset", el("progress")] : about.done ? done : reading,
+  );
   fill(document.getElementById("dataset"), about?.name);
   document.title = about ? `${about.name} · DAMM` : "DAMM";
 }
 
 function route() {
-  document.getElementById("error").hidden = true;
+  banner.hidden = true;
   readAddress();
   // Until the dataset is open there is only the overview. The address is left alone, and is followed afterwards.
   state.view = oneOf(state.view, [...Object.keys(tabs()), ...(about ? ["image"] : [])]);
@@ -51,9 +61,15 @@ function route() {
 }
 
 async function poll() {
-  const before = about;
+  const before = about,
+    wasCutOff = isCutOff;
   await attempt(async () => {
-    about = await source.about();
+    isCutOff = true;
+    const now = await source.about();
+    isCutOff = false;
+    if (wasCutOff || (before && !(now?.version >= before.version))) return location.reload(); // it may be another server
+    if (before && !now.done && ["gallery", "image"].includes(mounted)) now.thresholds = before.thresholds; // or it would drift
+    about = now;
     showStatus();
     if (!view || (about && !before)) await route();
     else if (about?.version !== before?.version) await view.reload();
@@ -62,11 +78,13 @@ async function poll() {
 }
 
 addEventListener("hashchange", route);
+addEventListener("click", (event) => event.target.closest("a") && writeAddress()); // so that Back returns to just this
 addEventListener("keydown", (event) => {
   const isArrow = event.key.startsWith("Arrow");
   const isBusy = event.target.matches(isArrow ? "[type=search], [type=range], select" : "[type=search], select");
   const action = view?.keys?.[isArrow && event.shiftKey ? `Shift ${event.key}` : event.key];
-  if (!action || isBusy || event.metaKey || ((event.ctrlKey || event.altKey) && !event.getModifierState("AltGraph"))) return;
+  if (!action || isBusy || event.metaKey || ((event.ctrlKey || event.altKey) && !event.getModifierState("AltGraph")))
+    return;
   event.preventDefault();
   action();
 });

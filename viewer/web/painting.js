@@ -21,7 +21,9 @@ function colourOf({ classId, outcome, source }, colouring, isLabelled) {
 }
 
 function whyFalse({ source, classId }, scene) {
-  const overlaps = scene.labels.filter((label) => label.kind === "object").map((label) => [boxIou(source.box, label.box), label.classId]);
+  const overlaps = scene.labels
+    .filter((label) => label.kind === "object")
+    .map((label) => [boxIou(source.box, label.box), label.classId]);
   const own = Math.max(0, ...overlaps.filter(([, other]) => other === classId).map(([iou]) => iou));
   const other = overlaps.find(([iou]) => iou >= 0.5);
   if (own >= 0.5) return "a duplicate";
@@ -34,11 +36,23 @@ function describeDetection(found, scene) {
   const others = scene.detections.filter((other) => other.source === source && other !== found).slice(0, 3);
   return [
     `${className(found.classId)} ${fixed(found.score, 2)}`,
-    scene.image.labelled && ["Result", label ? `hit, box IoU ${fixed(boxIou(source.box, label.box), 2)}` : found.outcome === "false" ? `false: ${whyFalse(found, scene)}` : "ignored"],
+    scene.image.labelled && [
+      "Result",
+      label
+        ? `hit, box IoU ${fixed(boxIou(source.box, label.box), 2)}`
+        : found.outcome === "false"
+          ? `false: ${whyFalse(found, scene)}`
+          : "ignored",
+    ],
     source.kind && ["Query", source.kind],
     source.steps && ["By layer", source.steps.map((step) => fixed(step.score, 2)).join(" → ")],
     ["Box", sizeOf(source.box)],
-    source.rings && ["Polygon", source.isFallback ? "a fallback: only the box" : `${sum(source.rings.map((ring) => ring.length / 2))} vertices in ${counted(source.rings.length, "part")}`],
+    source.rings && [
+      "Polygon",
+      source.isFallback
+        ? "a fallback: only the box"
+        : `${sum(source.rings.map((ring) => ring.length / 2))} vertices in ${counted(source.rings.length, "part")}`,
+    ],
     source.rings && !source.isFallback && ["Mask quality", fixed(source.quality, 2)],
     label?.polygonIou != null && ["Polygon IoU", fixed(label.polygonIou, 2)],
     others.length && ["Also", others.map((other) => `${className(other.classId)} ${fixed(other.score, 2)}`).join(", ")],
@@ -47,23 +61,36 @@ function describeDetection(found, scene) {
 
 function describeLabel(label, scene, isMissed) {
   const { finder, confuser } = label;
-  const lost = scene.queries.filter((query) => query.steps.length < scene.layerCount && boxIou(query.box, label.box) >= 0.5);
+  const lost = scene.queries.filter(
+    (query) => query.steps.length < scene.layerCount && boxIou(query.box, label.box) >= 0.5,
+  );
   return [
     `${className(label.classId)}: ${isMissed ? "missed" : label.kind === "object" ? "label" : label.kind}`,
     ["Box", sizeOf(label.box)],
-    finder && [isMissed ? "Found below the threshold" : "Found", `at ${fixed(finder.score, 2)}${finder.source.kind ? `, by a ${finder.source.kind} query` : ""}`],
+    finder && [
+      isMissed ? "Found below the threshold" : "Found",
+      `at ${fixed(finder.score, 2)}${finder.source.kind ? `, by a ${finder.source.kind} query` : ""}`,
+    ],
     isMissed && confuser && ["Taken for", `${className(confuser.classId)} ${fixed(confuser.score, 2)}`],
-    isMissed && lost.length && ["Pruned queries on it", `${lost.length}, the last after layer ${Math.max(...lost.map((query) => query.steps.length))}`],
+    isMissed &&
+      lost.length && [
+        "Pruned queries on it",
+        `${lost.length}, the last after layer ${Math.max(...lost.map((query) => query.steps.length))}`,
+      ],
     label.kind !== "object" && ["Scoring", "neither object nor background"],
   ];
 }
 
 function labelMarks(scene, kept, colouring, isOn) {
-  const missed = new Set(kept.missed), marks = [];
-  const add = (label, style) => marks.push({ box: label.box, describe: () => describeLabel(label, scene, missed.has(label)), ...style });
-  if (isOn("regions")) for (const label of kept.regions) add(label, { colour: COLOURS.region, boxWidth: 1, isHatched: true });
+  const missed = new Set(kept.missed),
+    marks = [];
+  const add = (label, style) =>
+    marks.push({ box: label.box, describe: () => describeLabel(label, scene, missed.has(label)), ...style });
+  if (isOn("regions"))
+    for (const label of kept.regions) add(label, { colour: COLOURS.region, boxWidth: 1, isHatched: true });
   for (const label of kept.objects) {
-    if (isOn("masks") && label.rings.length) add(label, { colour: COLOURS.label, shape: label, fill: 0.25, isDashed: true });
+    if (isOn("masks") && label.rings.length)
+      add(label, { colour: COLOURS.label, shape: label, fill: 0.25, isDashed: true });
     if (missed.has(label) && isOn("missed")) {
       add(label, { colour: colouring === "result" ? COLOURS.missed : COLOURS.label, boxWidth: 1.5, isDashed: true });
     } else if (isOn("labels")) add(label, { colour: "#ffffff80", boxWidth: 1 });
@@ -73,8 +100,12 @@ function labelMarks(scene, kept, colouring, isOn) {
 
 /** One mark for each prior or query, best last. Where it stands for several classes, a hit speaks for it. */
 function detectionMarks(scene, kept, colouring, isOn) {
-  const speakers = new Map(), weight = (found) => found.score + (found.outcome === "hit");
-  for (const found of kept.detections.filter((one) => isOn(one.outcome)).sort((a, b) => weight(a) - weight(b))) {
+  const speakers = new Map(),
+    weight = (found) => found.score + (found.outcome === "hit");
+  for (const found of kept.detections
+    .filter((one) => isOn(one.outcome))
+    .reverse()
+    .sort((a, b) => weight(a) - weight(b))) {
     speakers.delete(found.source);
     speakers.set(found.source, found);
   }
@@ -95,9 +126,11 @@ function detectionMarks(scene, kept, colouring, isOn) {
 function queryMarks(scene, layer, threshold, classId, isOn) {
   const reached = scene.queries.filter((query) => query.steps.length >= layer);
   return reached.flatMap(({ kind, steps }) => {
-    const step = steps[layer - 1], isPruned = steps.length === layer && layer < scene.layerCount;
+    const step = steps[layer - 1],
+      isPruned = steps.length === layer && layer < scene.layerCount;
     if ((classId != null && step.classId !== classId) || !isOn(isPruned ? "pruned" : "kept")) return [];
-    const tag = `${className(step.classId)} ${fixed(step.score, 2)}`, isStrong = step.score >= threshold;
+    const tag = `${className(step.classId)} ${fixed(step.score, 2)}`,
+      isStrong = step.score >= threshold;
     const fate = steps.length < scene.layerCount ? `pruned after layer ${steps.length}` : "reaches the output";
     return {
       box: step.box,
@@ -105,13 +138,19 @@ function queryMarks(scene, layer, threshold, classId, isOn) {
       point: isPruned ? "cross" : "dot",
       boxWidth: isStrong && isOn("boxes") && 1.25,
       tag: isStrong && isOn("names") && tag,
-      describe: () => [tag, ["Query", kind], ["Fate", fate], ["By layer", steps.map((one) => fixed(one.score, 2)).join(" → ")]],
+      describe: () => [
+        tag,
+        ["Query", kind],
+        ["Fate", fate],
+        ["By layer", steps.map((one) => fixed(one.score, 2)).join(" → ")],
+      ],
     };
   });
 }
 
 const hatch = (() => {
-  const tile = el("canvas", { width: 8, height: 8 }), pen = tile.getContext("2d");
+  const tile = el("canvas", { width: 8, height: 8 }),
+    pen = tile.getContext("2d");
   pen.fillStyle = "#0e111688";
   pen.fillRect(0, 0, 8, 8);
   pen.strokeStyle = "#b9c3d288";
@@ -140,7 +179,7 @@ function paintMark(pen, mark, pixel) {
     pen.lineWidth = 1.75 * pixel;
     pen.beginPath();
     if (mark.point === "dot") pen.arc(x, y, 0.8 * reach, 0, 2 * Math.PI);
-    else for (const side of [-reach, reach]) pen.moveTo(x - reach, y - side), pen.lineTo(x + reach, y + side);
+    else for (const side of [-reach, reach]) (pen.moveTo(x - reach, y - side), pen.lineTo(x + reach, y + side));
     mark.point === "dot" ? pen.fill() : pen.stroke();
   }
   if (mark.isHatched) {
@@ -160,9 +199,11 @@ function paintTags(pen, marks, { scale, x, y }) {
   pen.font = `500 11px ${getComputedStyle(pen.canvas).fontFamily}`;
   for (const { tag, box, colour } of marks.toReversed()) {
     if (!tag || (box[2] - box[0]) * scale < 36) continue;
-    const left = box[0] * scale + x, top = Math.max(box[1] * scale + y - 15, y), width = pen.measureText(tag).width + 8;
+    const left = box[0] * scale + x,
+      top = Math.max(box[1] * scale + y - 15, y),
+      width = pen.measureText(tag).width + 8;
     const area = [left, top, left + width, top + 15];
-    if (width > 2 * (box[2] - box[0]) * scale || taken.some((other) => boxIou(area, other) > 0)) continue;
+    if (width > 1.25 * (box[2] - box[0]) * scale || taken.some((other) => boxIou(area, other) > 0)) continue;
     taken.push(area);
     pen.fillStyle = colour;
     pen.fillRect(left, top, width, 15);
@@ -173,9 +214,11 @@ function paintTags(pen, marks, { scale, x, y }) {
 
 /** `camera` puts the image's point (u, v) at (u * scale + x, v * scale + y) in the canvas's CSS pixels. */
 function paint(canvas, image, pixels, marks, camera, lineScale = 1) {
-  const { scale, x, y } = camera, [width, height] = [canvas.clientWidth, canvas.clientHeight];
+  const { scale, x, y } = camera,
+    [width, height] = [canvas.clientWidth, canvas.clientHeight];
   [canvas.width, canvas.height] = [width, height].map((side) => Math.round(side * devicePixelRatio));
-  const pen = canvas.getContext("2d"), ratio = canvas.width / width;
+  const pen = canvas.getContext("2d"),
+    ratio = canvas.width / width;
   pen.setTransform(ratio * scale, 0, 0, ratio * scale, ratio * x, ratio * y);
   pen.imageSmoothingEnabled = scale < 6; // from there on, single pixels are what one looks for
   if (pixels) pen.drawImage(pixels, 0, 0, image.width, image.height);
@@ -194,7 +237,8 @@ function markAt(marks, u, v, pixel) {
     if (shape && hitTester.isPointInPath(pathOf(shape), u, v, "evenodd")) return areaOf(box) / 2; // before its own label
     return isInBox && (shape || boxWidth || dots) ? areaOf(box) * (boxWidth > 1 ? 0.75 : 1) : Infinity;
   };
-  let best = null, least = Infinity;
+  let best = null,
+    least = Infinity;
   for (const mark of marks) {
     const size = room(mark);
     if (size <= least && size < Infinity) [best, least] = [mark, size];

@@ -7,7 +7,10 @@ let plotlyLoaded;
 function loadPlotly() {
   return (plotlyLoaded ??= new Promise((onload, fail) => {
     const onerror = () => fail(new Error("The plots could not be loaded."));
-    setTimeout(() => (embedded ? onload() : document.head.append(el("script", { src: "plotly.js", onload, onerror }))), 50);
+    setTimeout(
+      () => (embedded ? onload() : document.head.append(el("script", { src: "plotly.js", onload, onerror }))),
+      50,
+    );
   }));
 }
 
@@ -18,7 +21,11 @@ function plotName(name) {
 }
 
 /** An axis with a name at each of 0, 1, ... Names as values would be merged if alike, or be read as numbers. */
-const namedAxis = (names) => ({ tickvals: names.map((_, index) => index), ticktext: names.map(plotName), showgrid: false });
+const namedAxis = (names) => ({
+  tickvals: names.map((_, index) => index),
+  ticktext: names.map(plotName),
+  showgrid: false,
+});
 const titled = (text) => ({ title: { text, standoff: 8, font: { size: 12 } } });
 const PERCENT_AXIS = { range: [0, 102], ticksuffix: "%" };
 
@@ -31,17 +38,32 @@ async function plot(element, traces, { xaxis, yaxis, ...layout }, otherwise) {
   await loadPlotly();
   if (!element.isConnected) return;
   if (!element.data) fill(element);
-  const axis = { gridcolor: "#232a35", zeroline: false, ticklabelstandoff: 6, automargin: true, fixedrange: true };
-  await Plotly.react(element, traces, {
-    paper_bgcolor: "transparent", plot_bgcolor: "transparent", colorway: SERIES,
-    font: { color: "#939eae", size: 12, family: getComputedStyle(element).fontFamily },
-    margin: { l: 40, r: 8, t: 8, b: 24 },
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
-    hoverlabel: { bgcolor: "#212833", bordercolor: "#3a4556", font: { color: "#e6eaf0" }, namelength: -1 },
-    barcornerradius: 2,
-    xaxis: { ...axis, ...xaxis }, yaxis: { ...axis, ...yaxis },
-    ...layout,
-  }, { displayModeBar: false, responsive: true });
+  const axis = {
+    gridcolor: "#232a35",
+    zeroline: false,
+    ticks: "",
+    ticklabelstandoff: 6,
+    automargin: true,
+    fixedrange: true,
+  };
+  await Plotly.react(
+    element,
+    traces,
+    {
+      paper_bgcolor: "transparent",
+      plot_bgcolor: "transparent",
+      colorway: SERIES,
+      font: { color: "#939eae", size: 12, family: getComputedStyle(element).fontFamily },
+      margin: { l: 40, r: 8, t: 8, b: 24 },
+      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+      hoverlabel: { bgcolor: "#212833", bordercolor: "#3a4556", font: { color: "#e6eaf0" }, namelength: -1 },
+      barcornerradius: 2,
+      xaxis: { ...axis, ...xaxis },
+      yaxis: { ...axis, ...yaxis },
+      ...layout,
+    },
+    { displayModeBar: false, responsive: true },
+  );
 }
 
 /** Lets go of the plots that are about to leave the page. */

@@ -12,7 +12,8 @@ function boxIou(a, b) {
 }
 
 function unpackPriors({ boxes, vertices, ringSizes, ringCounts, qualities, fallbacks }) {
-  let start = 0, ring = 0;
+  let start = 0,
+    ring = 0;
   return ringCounts.map((count, index) => ({
     box: boxAt(boxes, index),
     rings: Array.from({ length: count }, () => vertices.slice(start, (start += 2 * ringSizes[ring++]))),
@@ -63,7 +64,9 @@ function sift(scene, threshold, classId) {
   const objects = labels.filter((label) => label.kind === "object");
   const hits = detections.filter((found) => found.outcome === "hit");
   return {
-    detections, objects, hits,
+    detections,
+    objects,
+    hits,
     regions: labels.filter((label) => label.kind !== "object"),
     missed: objects.filter((label) => scene.isCovered && !(label.finder?.score >= threshold)),
     false: detections.filter((found) => found.outcome === "false"),

@@ -7,7 +7,8 @@ async function ask(path, parameters = {}) {
   const response = await fetch(`${path}?${query}`).catch(() => {
     throw new Error("The server does not answer. Is `damm inspect` still running, and the tunnel open?");
   });
-  if (!response.ok) throw new Error(response.status === 422 ? await response.text() : `The server said ${response.status}.`);
+  if (!response.ok)
+    throw new Error(response.status === 422 ? await response.text() : `The server said ${response.status}.`);
   return response;
 }
 const askJson = async (path, parameters) => (await ask(`api/${path}`, parameters)).json();
@@ -22,7 +23,8 @@ function serverSource() {
     pixels: async (number, isSmall) => (await ask(`${isSmall ? "thumbnails" : "images"}/${number}.jpg`)).blob(),
     async image(number, withMasks) {
       let image = images.get(number);
-      if (!image || (withMasks && image.lacksMasks)) image = await askJson(`images/${number}`, { masks: withMasks || null });
+      if (!image || (withMasks && image.lacksMasks))
+        image = await askJson(`images/${number}`, { masks: withMasks || null });
       if (image.findings.priors || !about.subjects.includes("priors")) images.set(number, image); // else they may yet come
       if (images.size > KEPT_IMAGES) images.delete(images.keys().next().value);
       return image;
@@ -33,7 +35,9 @@ function serverSource() {
 function copySource(contents) {
   /** What viewer/gallery.py does for a whole dataset, on the few images at hand. */
   function rank(number, { subject, threshold, split, class_id: classId, name, sort }) {
-    const image = contents.images[number], scene = buildScene(image, subject), kept = sift(scene, threshold, classId);
+    const image = contents.images[number],
+      scene = buildScene(image, subject),
+      kept = sift(scene, threshold, classId);
     if (split && splitOf(number) !== split) return null;
     if (!image.name.toLowerCase().includes(name.toLowerCase())) return null;
     if (classId != null && !kept.objects.length && !kept.detections.length) return null;
@@ -48,7 +52,10 @@ function copySource(contents) {
     run: async () => contents.run,
     async order(query) {
       const ranked = Object.keys(contents.images).map((number) => [Number(number), rank(Number(number), query)]);
-      return ranked.filter(([, badness]) => badness != null).sort((a, b) => b[1] - a[1]).map(([number]) => number);
+      return ranked
+        .filter(([, badness]) => badness != null)
+        .sort((a, b) => b[1] - a[1])
+        .map(([number]) => number);
     },
     async pixels(number) {
       return (await fetch((await this.image(number)).pixels)).blob();
@@ -69,7 +76,9 @@ const loadPixels = async (number, isSmall) => createImageBitmap(await source.pix
 function latest(load) {
   let calls = 0;
   return async (...parameters) => {
-    const call = ++calls, caller = state.view, result = await load(...parameters);
+    const call = ++calls,
+      caller = state.view,
+      result = await load(...parameters);
     return call === calls && caller === state.view ? result : new Promise(() => {});
   };
 }

@@ -10,18 +10,26 @@ function link(changes = {}) {
   return `#${name}${String(query) && `?${query}`}`;
 }
 
+let knownAddress;
+
 function readAddress() {
+  knownAddress = location.hash;
   const [, name, query] = location.hash.match(/^#?([^?]*)\??(.*)$/s);
   state = { ...Object.fromEntries(new URLSearchParams(query)), view: name };
 }
 
-const writeAddress = () => history.replaceState(null, "", link());
+function writeAddress() {
+  if (!about || location.hash !== knownAddress) return; // the address has yet to be followed
+  history.replaceState(null, "", link());
+  knownAddress = location.hash;
+}
 const writeAddressSoon = debounced(writeAddress, 100); // browsers limit how often it may change
 
 /** Changes the present view, without a step in the history. */
 function update(changes) {
   Object.assign(state, changes);
   writeAddressSoon();
+  banner.hidden = true;
   showTabs();
   attempt(view.change);
 }
@@ -33,19 +41,42 @@ function go(changes) {
 
 /** An address may have been typed, or come from another dataset, so each part of it has a default. */
 const oneOf = (value, options) => (options.includes(value) ? value : options[0]);
-const numberIn = (value, low, high) => (value != null && value !== "" && value >= low && value <= high ? Number(value) : null);
+const numberIn = (value, low, high) =>
+  value != null && value !== "" && value >= low && value <= high ? Number(value) : null;
 
-const SORTS = { name: "File name", missed: "Most missed", false: "Most false", mistakes: "Most mistakes", masks: "Worst masks" };
+const SORTS = {
+  name: "File name",
+  missed: "Most missed",
+  false: "Most false",
+  mistakes: "Most mistakes",
+  masks: "Worst masks",
+};
 
 const chosen = {
-  get subject() { return oneOf(state.subject, about.subjects); },
-  get isModel() { return this.subject !== "priors"; },
-  get split() { return oneOf(state.split, [null, ...Object.keys(about?.splits ?? {})]); },
-  get classId() { return about.classes.includes(state.class) ? about.classes.indexOf(state.class) : null; },
-  get threshold() { return Math.round(100 * (numberIn(state.threshold, 0, 1) ?? about.thresholds[this.subject])) / 100; },
-  get sorts() { return Object.keys(SORTS).filter((sort) => sort !== "masks" || !this.isModel); },
-  get sort() { return oneOf(state.sort, this.sorts); },
-  get colourings() { return ["class", "result", ...(this.isModel ? ["query"] : [])]; },
+  get subject() {
+    return oneOf(state.subject, about.subjects);
+  },
+  get isModel() {
+    return this.subject !== "priors";
+  },
+  get split() {
+    return oneOf(state.split, [null, ...Object.keys(about?.splits ?? {})]);
+  },
+  get classId() {
+    return about.classes.includes(state.class) ? about.classes.indexOf(state.class) : null;
+  },
+  get threshold() {
+    return Math.round(100 * (numberIn(state.threshold, 0, 1) ?? about.thresholds[this.subject])) / 100;
+  },
+  get sorts() {
+    return Object.keys(SORTS).filter((sort) => sort !== "masks" || !this.isModel);
+  },
+  get sort() {
+    return oneOf(state.sort, this.sorts);
+  },
+  get colourings() {
+    return ["class", "result", ...(this.isModel ? ["query"] : [])];
+  },
   get colouring() {
     const isAboutMistakes = this.isModel || !["name", "masks"].includes(this.sort);
     return oneOf(state.colour ?? (isAboutMistakes && "result"), this.colourings);

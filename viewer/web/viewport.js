@@ -7,11 +7,15 @@ class Viewport {
   constructor(canvas, onPoint) {
     this.canvas = canvas;
     this.image = null;
-    canvas.addEventListener("wheel", (event) => {
-      event.preventDefault();
-      const pixels = event.deltaY * (event.deltaMode ? 30 : 1) * (event.ctrlKey ? 4 : 1); // a pinch comes with Ctrl
-      this.zoom(Math.exp(-0.002 * clamp(pixels, -400, 400)), event.offsetX, event.offsetY);
-    }, { passive: false });
+    canvas.addEventListener(
+      "wheel",
+      (event) => {
+        event.preventDefault();
+        const pixels = event.deltaY * (event.deltaMode ? 30 : 1) * (event.ctrlKey ? 4 : 1); // a pinch comes with Ctrl
+        this.zoom(Math.exp(-0.002 * clamp(pixels, -400, 400)), event.offsetX, event.offsetY);
+      },
+      { passive: false },
+    );
     canvas.ondblclick = (event) => this.zoom(2.5, event.offsetX, event.offsetY);
     let grip = null;
     canvas.onpointerdown = (event) => {
@@ -53,7 +57,8 @@ class Viewport {
   /** Keeps the image's point under (left, top) in its place. */
   zoom(factor, left = this.canvas.clientWidth / 2, top = this.canvas.clientHeight / 2) {
     if (!this.image) return;
-    const { scale, x, y } = this.camera, ratio = Math.min(factor, HIGHEST_SCALE / scale);
+    const { scale, x, y } = this.camera,
+      ratio = Math.min(factor, HIGHEST_SCALE / scale);
     if (scale * ratio <= Math.min(1, this.fitting.scale)) update({ zoom: null });
     else this.camera = { scale: scale * ratio, x: left - (left - x) * ratio, y: top - (top - y) * ratio };
   }
