@@ -56,6 +56,7 @@ def describe_page(inspection: Inspection, threshold: float | None) -> dict[str, 
         "colours": ["#{:02x}{:02x}{:02x}".format(*class_colour(index)) for index in range(len(classes))],
         "queryKinds": QUERY_KINDS,
         "splits": {name: len(split) for name, split in inspection.splits.items()},
+        "labelled": any(split.labelled for split in inspection.splits.values()),
         "subjects": inspection.subjects,
         "thresholds": {
             subject: inspection.tally(subject).default_threshold() if threshold is None else round(threshold, 2)

@@ -213,6 +213,31 @@ def test_the_page_follows_the_opening_of_the_dataset_and_a_running_precompute(pa
     expect_counts(page, 1, 0, 2)
 
 
+def test_unlabelled_images_have_counts_and_no_mistakes(page, serve, tmp_path):
+    cache = inspection_of(tmp_path, STREET).cache
+    inspection = Inspection(open_dataset(tmp_path / "data/val", classes=cache.variant.classes), cache)
+    inspection.read()
+    page.goto(serve(inspection).address)
+    expect(page.locator("tbody tr").first.locator("td")).to_have_text(["car", "6", "3.0"])
+    page.get_by_role("link", name="car").click()
+    expect(page.locator(".card").first).to_contain_text("3 priors")
+    expect(page.get_by_label("Sort").locator("option")).to_have_text(["File name", "Worst masks"])
+
+
+def test_leaving_a_view_while_it_loads_does_not_stop_the_updates(page, serve, tmp_path):
+    inspection, held = inspection_of(tmp_path, STREET), []
+    inspection.is_done = False
+    page.route("**/api/overview*", lambda route: held.append(route))
+    with page.expect_request("**/api/overview*"):
+        page.goto(serve(inspection).address)
+    page.get_by_role("link", name="Gallery").click()
+    expect_cards(page, "abc")
+    held[0].continue_()
+    inspection.is_done = True
+    expect(page.locator("#status")).to_have_text("3 images")
+    expect(page.locator("#error")).to_be_hidden()
+
+
 def test_a_broken_image_and_a_wrong_link_get_a_message(page, serve, tmp_path):
     address = serve(inspection_of(tmp_path, STREET)).address
     (tmp_path / "data/val/b.png").write_text("cut short")

@@ -1,5 +1,12 @@
 // Controls that show a part of the state, and change it. `options` are [value, text] pairs.
 
+let isPointing = false;
+addEventListener("pointerdown", () => (isPointing = true));
+addEventListener("keydown", () => (isPointing = false));
+
+/** After a control was used with the pointer, the arrow keys go back to turning the images. */
+const releaseKeys = (control) => isPointing && control.blur();
+
 const field = (name, ...controls) => el("label.field", {}, el("span", {}, name), controls);
 
 function segments(options, value, onChoose) {
@@ -9,7 +16,10 @@ function segments(options, value, onChoose) {
 }
 
 function dropdown(name, options, value, onChoose) {
-  const onchange = (event) => onChoose(options[event.target.selectedIndex][0]);
+  function onchange({ target }) {
+    releaseKeys(target);
+    onChoose(options[target.selectedIndex][0]);
+  }
   const choices = options.map(([option, text]) => el("option", { selected: option === value }, text));
   return options.length > 1 && field(name, el("select", { onchange, ariaLabel: name }, choices));
 }
@@ -17,6 +27,7 @@ function dropdown(name, options, value, onChoose) {
 /** Stays in the page while it is dragged, so `show` moves it when something else has changed the value. */
 function slider(name, range, onChoose) {
   const input = el("input", { type: "range", ariaLabel: name, ...range, oninput: () => onChoose(input.valueAsNumber) });
+  input.onpointerup = () => releaseKeys(input);
   const output = el("output");
   const show = (value, text) => ([input.value, output.value] = [value, text]);
   return Object.assign(field(name, input, output), { input, show });
@@ -69,7 +80,7 @@ const resultKey = (result, text) =>
 
 /** What the colours mean. Of classes, only `classIds` are listed. */
 function legend(colouring, classIds) {
-  const missed = keyed(colouring === "result" ? COLOURS.missed : COLOURS.label, "missed", true);
+  const missed = about.labelled && keyed(colouring === "result" ? COLOURS.missed : COLOURS.label, "missed", true);
   if (colouring === "result") return [keyed(COLOURS.hit, "hit"), missed, keyed(COLOURS.false, "false")];
   if (colouring === "query") return [about.queryKinds.map((kind) => keyed(COLOURS[kind], kind)), missed];
   return [classIds.map((classId) => keyed(about.colours[classId], about.classes[classId])), missed];

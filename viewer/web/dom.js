@@ -75,6 +75,7 @@ const mean = (numbers) => (numbers.length ? sum(numbers) / numbers.length : null
 const clamp = (number, low, high) => Math.min(Math.max(number, low), high);
 const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 
+const SUPERSEDED = new Error("superseded");
 const banner = document.getElementById("error");
 
 /** Shows what went wrong, if anything did. */
@@ -82,8 +83,19 @@ async function attempt(action) {
   try {
     await action();
   } catch (error) {
-    fill(banner, error.message).hidden = false;
+    if (error !== SUPERSEDED) fill(banner, error.message).hidden = false;
   }
+}
+
+/** Wraps a load, so that its caller is stopped if a later call or another view has taken over meanwhile. */
+function latest(load) {
+  let calls = 0;
+  return async (...parameters) => {
+    const [call, caller] = [++calls, view];
+    const result = await load(...parameters);
+    if (call !== calls || caller !== view) throw SUPERSEDED;
+    return result;
+  };
 }
 
 function debounced(action, milliseconds) {

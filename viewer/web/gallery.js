@@ -11,13 +11,13 @@ function cardFigures(scene, kept) {
   const isAboutMasks = chosen.sort === "masks" || !scene.image.labelled;
   if (isAboutMasks && !chosen.isModel) {
     const figures = [
-      counted(kept.detections.length, "prior"),
+      counted(kept.sourceCount, "prior"),
       kept.polygonIou != null && `IoU ${fixed(kept.polygonIou, 2)}`,
       kept.quality != null && `quality ${fixed(kept.quality, 2)}`,
     ];
     return figures.map((text) => text && el("span", {}, text));
   }
-  if (!scene.image.labelled) return counted(kept.detections.length, "detection");
+  if (!scene.image.labelled) return counted(kept.sourceCount, "detection");
   const counts = { hit: kept.hits, missed: kept.missed, false: kept.false };
   return Object.entries(counts).map(([name, things]) => resultKey(name, `${whole(things.length)} ${name}`));
 }
@@ -26,13 +26,16 @@ function cardFigures(scene, kept) {
 function card(number) {
   const [canvas, name, figures] = [el("canvas"), el("div.file", {}, "…"), el("div.legend")];
   const element = el("a.card", {}, canvas, name, figures);
-  let image, pixels, failure, version;
+  let image;
+  let pixels;
+  let failure;
+  let version;
   element.draw = () => {
     element.href = link({ view: "image", id: idOf(number) });
     if (failure) return fill(figures, failure);
     if (!image || !canvas.clientWidth) return;
-    const scene = buildScene(image, chosen.subject),
-      kept = sift(scene, chosen.threshold, chosen.classId);
+    const scene = buildScene(image, chosen.subject);
+    const kept = sift(scene, chosen.threshold, chosen.classId);
     if (!scene.isCovered && version !== about.version) load(); // its priors may have come
     const hidden = ["vertices", "names", "masks", scene.isCovered && "labels", !chosen.isModel && "boxes"];
     const marks = [labelMarks, detectionMarks].flatMap((make) =>
@@ -69,9 +72,20 @@ function showCards(element, numbers) {
   for (const one of element.cards.values()) one.draw();
 }
 
+function countLine(count) {
+  if (embedded) return `${whole(count)} of the ${counted(source.sampleSize, "image")} in this copy`;
+  const isPartial = !about.done && chosen.sort !== "name";
+  return counted(count, "image") + (isPartial ? `, ranked among the ${whole(about.read)} read so far` : "");
+}
+
+function galleryLegend() {
+  const all = about.classes.length > CLASSES_IN_LEGEND ? [] : [...about.classes.keys()];
+  return legend(chosen.colouring, chosen.classId == null ? all : [chosen.classId]);
+}
+
 function galleryView() {
-  const slots = mount("gallery"),
-    load = latest(source.order);
+  const slots = mount("gallery");
+  const load = latest(source.order);
   const filter = (changes) => update({ ...changes, page: null });
   const [choices, score] = [el("div.toolbar"), scoreSlider(filter)];
   const search = el("input", {
@@ -81,31 +95,21 @@ function galleryView() {
     oninput: () => filter({ name: search.value }),
   });
   fill(slots.toolbar, choices, score, search);
-  let pages = 1,
-    page = 1;
-  const turn = (step) => page + step >= 1 && page + step <= pages && (go({ page: page + step }), scrollTo(0, 0));
+  let pages = 1;
+  let page = 1;
+
+  function turn(step) {
+    if (page + step < 1 || page + step > pages) return;
+    go({ page: page + step });
+    scrollTo(0, 0);
+  }
 
   async function show() {
     const numbers = await load(chosen.query);
     pages = Math.max(1, Math.ceil(numbers.length / CARDS_A_PAGE));
     page = Math.min(Math.round(numberIn(state.page, 1, Infinity) ?? 1), pages);
-    const scope = embedded
-      ? ` of the ${source.sampleSize} in this copy`
-      : !about.done && chosen.sort !== "name"
-        ? `, ranked among the ${whole(about.read)} read so far`
-        : "";
-    fill(slots.count, counted(numbers.length, "image"), scope);
-    fill(
-      slots.legend,
-      legend(
-        chosen.colouring,
-        chosen.classId != null
-          ? [chosen.classId]
-          : about.classes.length > CLASSES_IN_LEGEND
-            ? []
-            : [...about.classes.keys()],
-      ),
-    );
+    fill(slots.count, countLine(numbers.length));
+    fill(slots.legend, galleryLegend());
     showCards(slots.cards, numbers.slice((page - 1) * CARDS_A_PAGE, page * CARDS_A_PAGE));
     fill(
       slots.pager,

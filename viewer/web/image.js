@@ -26,19 +26,22 @@ function layersOnOffer({ image, labels }) {
 
 function verdictPanel(scene, kept) {
   if (!scene.isCovered) return null;
-  const noun = chosen.isModel ? "detection" : "prior",
-    count = (things) => el("b", {}, whole(things.length));
+  const noun = chosen.isModel ? "detection" : "prior";
+  const count = (things) => el("b", {}, whole(things.length));
   const finders = about.queryKinds.map(
     (kind) => `${kept.hits.filter((found) => found.source.kind === kind).length} ${kind}`,
   );
-  const drawn = new Set(kept.detections.map((found) => found.source)).size;
   return [
-    el("h3", {}, `${counted(drawn, noun)}${scene.image.labelled ? `, ${counted(kept.objects.length, "object")}` : ""}`),
+    el(
+      "h3",
+      {},
+      `${counted(kept.sourceCount, noun)}${scene.image.labelled ? `, ${counted(kept.objects.length, "object")}` : ""}`,
+    ),
     scene.image.labelled && [
       toggle("hit", resultKey("hit", "Hits"), count(kept.hits)),
       toggle("missed", resultKey("missed", "Missed"), count(kept.missed)),
       toggle("false", resultKey("false", `False ${noun}s`), count(kept.false)),
-      drawn < kept.detections.length && el("p", {}, "Some count for more than one class."),
+      kept.sourceCount < kept.detections.length && el("p", {}, "Some count for more than one class."),
       chosen.isModel && el("p", {}, `Hits by query: ${finders.join(", ")}`),
     ],
   ];
@@ -58,22 +61,36 @@ function pruningPanel(scene, layer) {
   ];
 }
 
+function colourPanel(scene, kept) {
+  const { colourings } = chosen;
+  const colouring = chosen.colouring === "result" && !scene.image.labelled ? "class" : chosen.colouring;
+  const classIds = [...new Set(kept.detections.map((found) => found.classId))].sort((a, b) => a - b);
+  const options = colourings.map((name) => [name, capitalised(name)]);
+  return [
+    el("h3", {}, "Colours"),
+    segments(options, colouring, (colour) => update({ colour })),
+    colouring !== "result" && el("div.legend", {}, legend(colouring, classIds)),
+  ];
+}
+
 function imageView() {
-  const slots = mount("image"),
-    { canvas, tooltip } = slots;
+  const slots = mount("image");
+  const { canvas, tooltip } = slots;
   const [choices, score] = [el("div", { style: "display: contents" }), scoreSlider(update)];
   const depth = slider("Layer", { min: 1, step: 1 }, (layer) => setLayer(layer));
-  const viewport = new Viewport(canvas, (place) => ((pointer = place), hover()));
-  const loadOrder = latest(source.order);
+  const viewport = new Viewport(canvas, (place) => {
+    pointer = place;
+    hover();
+  });
   const load = latest((number) => Promise.all([source.image(number), loadPixels(number).catch((error) => error)]));
-  let shownId,
-    pixels,
-    scene,
-    marks = [],
-    pointer = null,
-    hovered = null,
-    frame = 0,
-    numbers = [];
+  let shownId;
+  let pixels;
+  let scene;
+  let marks = [];
+  let pointer = null;
+  let hovered = null;
+  let frame = 0;
+  let numbers = [];
   fill(slots.choices, choices, score);
 
   /** The decoder layer on show, or null for the detections. */
@@ -101,8 +118,8 @@ function imageView() {
 
   function hover() {
     if (!scene) return;
-    const { scale, x, y } = viewport.camera,
-      before = hovered;
+    const { scale, x, y } = viewport.camera;
+    const before = hovered;
     hovered = pointer && markAt(marks, (pointer[0] - x) / scale, (pointer[1] - y) / scale, 1 / scale);
     tooltip.hidden = !hovered;
     if (hovered !== before) drawSoon();
@@ -115,8 +132,8 @@ function imageView() {
   }
 
   function showPanels(kept, layer) {
-    const { subject, threshold, classId, colouring } = chosen,
-      key = [shownId, scene.isCovered, scene.image.lacksMasks, { ...state, zoom: null }];
+    const { subject, threshold, classId } = chosen;
+    const key = [shownId, scene.isCovered, scene.image.lacksMasks, { ...state, zoom: null }];
     refill(choices, [subject, classId], () => [subjectDropdown(update), classDropdown(update)]);
     score.show(threshold, fixed(threshold, 2));
     refill(slots.decoder, scene.layerCount, () => scene.layerCount > 0 && [el("h3", {}, "Decoder"), depth]);
@@ -126,28 +143,7 @@ function imageView() {
     refill(slots.layers, key, () =>
       layersOnOffer(scene).map(([name, title, letter]) => toggle(name, title, el("kbd", {}, letter.toUpperCase()))),
     );
-    refill(
-      slots.colours,
-      key,
-      () =>
-        !layer && [
-          el("h3", {}, "Colour by"),
-          segments(
-            chosen.colourings.map((name) => [name, capitalised(name)]),
-            colouring,
-            (colour) => update({ colour }),
-          ),
-          (colouring !== "result" || !scene.image.labelled) &&
-            el(
-              "div.legend",
-              {},
-              legend(
-                scene.image.labelled || colouring === "query" ? colouring : "class",
-                [...new Set(kept.detections.map((found) => found.classId))].sort((a, b) => a - b),
-              ),
-            ),
-        ],
-    );
+    refill(slots.colours, key, () => !layer && colourPanel(scene, kept));
   }
 
   function showPlace() {
@@ -166,8 +162,8 @@ function imageView() {
   async function open(id) {
     const number = numberOf(id);
     if (number == null) throw new Error("This dataset has no such image. Pick one in the gallery.");
-    const [image, loaded] = await load(number),
-      failure = loaded instanceof Error && loaded.message;
+    const [image, loaded] = await load(number);
+    const failure = loaded instanceof Error && loaded.message;
     pixels?.close();
     [shownId, pixels, viewport.image, scene] = [id, failure ? null : loaded, image, { image, failure }];
     fill(slots.name, (slots.name.title = image.name));
@@ -189,16 +185,11 @@ function imageView() {
     while (state.id !== shownId || !scene) await open(state.id);
     const { subject, threshold, classId, colouring } = chosen;
     if (scene.subject !== subject) scene = { ...scene, ...buildScene(scene.image, subject), subject };
-    const kept = sift(scene, threshold, classId),
-      layer = layerOnShow();
-    const layers = new Map(),
-      isOn = (name) => layers.get(name) ?? layers.set(name, shows(name)).get(name);
-    marks = layer
-      ? [
-          ...labelMarks(scene, { ...kept, missed: [] }, colouring, isOn),
-          ...queryMarks(scene, layer, threshold, classId, isOn),
-        ]
-      : [...labelMarks(scene, kept, colouring, isOn), ...detectionMarks(scene, kept, colouring, isOn)];
+    const kept = sift(scene, threshold, classId);
+    const layer = layerOnShow();
+    marks = labelMarks(scene, layer ? { ...kept, missed: [] } : kept, colouring, shows).concat(
+      layer ? queryMarks(scene, layer, threshold, classId, shows) : detectionMarks(scene, kept, colouring, shows),
+    );
     slots.notice.hidden = scene.isCovered && !scene.failure;
     fill(slots.notice, scene.failure || lackingNote());
     showPanels(kept, layer);
@@ -236,7 +227,10 @@ function imageView() {
   [slots.previous.onclick, slots.next.onclick, slots.fit.onclick] = [keys.ArrowLeft, keys.ArrowRight, keys[0]];
   new ResizeObserver(drawSoon).observe(canvas);
   // The order is the gallery's at the time of opening, so that moving a slider does not change what comes next.
-  attempt(async () => ((numbers = await loadOrder(chosen.query)), showPlace()));
+  attempt(async () => {
+    numbers = await source.order(chosen.query);
+    showPlace();
+  });
 
   function reload() {
     if (scene && !scene.isCovered) shownId = null; // its priors may have come

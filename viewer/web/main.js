@@ -3,8 +3,8 @@
 const VIEWS = { overview: overviewView, gallery: galleryView, image: imageView, run: runView };
 const POLL_MILLISECONDS = { opening: 250, reading: 1000, done: 3000 };
 
-let mounted = null,
-  isCutOff = false;
+let mounted = null;
+let isCutOff = false;
 
 /** The first is where the page opens. */
 function tabs() {
@@ -61,14 +61,16 @@ function route() {
 }
 
 async function poll() {
-  const before = about,
-    wasCutOff = isCutOff;
+  const before = about;
+  const wasCutOff = isCutOff;
   await attempt(async () => {
     isCutOff = true;
     const now = await source.about();
     isCutOff = false;
-    if (wasCutOff || (before && !(now?.version >= before.version))) return location.reload(); // it may be another server
-    if (before && !now.done && ["gallery", "image"].includes(mounted)) now.thresholds = before.thresholds; // or it would drift
+    const mayBeAnotherServer = wasCutOff || (before && !(now?.version >= before.version));
+    if (mayBeAnotherServer) return location.reload();
+    // The best threshold drifts while images are read, but a slider should not move by itself.
+    if (before && !now.done && ["gallery", "image"].includes(mounted)) now.thresholds = before.thresholds;
     about = now;
     showStatus();
     if (!view || (about && !before)) await route();
@@ -88,6 +90,4 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   action();
 });
-// After a control was used with the mouse, the arrow keys go back to turning the images.
-addEventListener("pointerup", (event) => event.target.matches("[type=range]") && event.target.blur());
 addEventListener("DOMContentLoaded", poll);

@@ -16,7 +16,9 @@ function coverageLine(figures) {
 function statCards(figures) {
   const { polygons, best } = figures;
   const stat = (name, value, note) => el("div.stat", {}, el("h3", {}, name), el("b", {}, value), el("p", {}, note));
-  const later = !figures.splits ? "opening the dataset…" : !figures.objects && "needs labels";
+  const later = !figures.splits
+    ? "opening the dataset…"
+    : !figures.objects && (figures.cached ? "needs labels" : "needs priors");
   return [
     figures.splits
       ? stat(
@@ -90,11 +92,21 @@ function settingsList({ id, proposer, segmenter, tiling, polygons, phrases }) {
   ]);
 }
 
+/** All that can be said of the classes without labels. */
+function countTable({ per_class: perClass, cached }) {
+  const line = (name, classId) => {
+    const href = link({ view: "gallery", subject: "priors", class: name });
+    const { priors } = perClass[name];
+    return row([el("a", { href }, swatch(about.colours[classId]), name), whole(priors), fixed(priors / cached, 1)]);
+  };
+  return table([["Class", "Priors", "In an image"]], about.classes.map(line));
+}
+
 function classTable(figures, atBest) {
   const share = (value) => el("td.share", { style: `--share: ${(value ?? 0) / 100}` }, percent(value));
   const line = (name, own, classId) => {
-    const at = atBest ? own.best : own,
-      threshold = atBest ? own.best.threshold : 0;
+    const at = atBest ? own.best : own;
+    const threshold = atBest ? own.best.threshold : 0;
     const href = link({
       view: "gallery",
       subject: "priors",
@@ -126,8 +138,8 @@ function classTable(figures, atBest) {
       fixed(own.polygon_iou && own.polygon_iou / 100, 2),
     ]);
   };
-  const group = (text, colSpan) => el("th", { colSpan }, text),
-    sizes = [el("th"), "all", ...SIZES];
+  const group = (text, colSpan) => el("th", { colSpan }, text);
+  const sizes = [el("th"), "all", ...SIZES];
   const total = line("All classes", figures);
   total.className = "total";
   return table(
@@ -140,13 +152,13 @@ function classTable(figures, atBest) {
 }
 
 function plotPriors(slots, figures, atBest) {
-  const { polygons, curve, objects } = figures,
-    rates = objects ? ["recall", "precision"] : [];
+  const { polygons, curve, objects } = figures;
+  const rates = objects ? ["recall", "precision"] : [];
   const [noLabels, noMasks] = figures.splits
     ? ["This needs labels.", "This needs labels with masks."]
     : Array(2).fill("Opening the dataset…");
-  const bySize = (atBest ? figures.best : figures)?.by_size,
-    threshold = figures.best?.threshold;
+  const bySize = (atBest ? figures.best : figures)?.by_size;
+  const threshold = figures.best?.threshold;
   const histogram = (slot, counts, place, xaxis, otherwise, color) => {
     const bars = {
       type: "bar",
@@ -208,18 +220,19 @@ function plotPriors(slots, figures, atBest) {
 }
 
 function overviewView() {
-  const slots = mount("overview"),
-    load = latest(source.overview);
+  const slots = mount("overview");
+  const load = latest(source.overview);
   async function show() {
-    const figures = await load(chosen.split),
-      atBest = state.at === "best";
+    const figures = await load(chosen.split);
+    const atBest = state.at === "best";
     if (!figures) return fill(slots.coverage, "Opening the dataset…");
     fill(slots.coverage, coverageLine(figures));
     refill(slots.splits, [about?.splits, chosen.split], () => splitSegments((split) => update({ split })));
     fill(slots.stats, statCards(figures));
     refill(slots.advice, figures.advice ?? null, () => adviceList(figures));
     refill(slots.settings, figures.settings, () => settingsList(figures.settings));
-    slots.classesSection.hidden = !(about && figures.per_class);
+    slots.classesSection.hidden = !(about && figures.per_class && figures.cached);
+    slots.point.hidden = !figures.objects;
     if (!slots.classesSection.hidden) {
       refill(slots.point, atBest, () =>
         segments(
@@ -231,7 +244,7 @@ function overviewView() {
           (at) => update({ at }),
         ),
       );
-      fill(slots.classes, classTable(figures, atBest));
+      fill(slots.classes, figures.objects ? classTable(figures, atBest) : countTable(figures));
     }
     await plotPriors(slots, figures, atBest);
   }

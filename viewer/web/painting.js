@@ -82,8 +82,8 @@ function describeLabel(label, scene, isMissed) {
 }
 
 function labelMarks(scene, kept, colouring, isOn) {
-  const missed = new Set(kept.missed),
-    marks = [];
+  const missed = new Set(kept.missed);
+  const marks = [];
   const add = (label, style) =>
     marks.push({ box: label.box, describe: () => describeLabel(label, scene, missed.has(label)), ...style });
   if (isOn("regions"))
@@ -100,8 +100,8 @@ function labelMarks(scene, kept, colouring, isOn) {
 
 /** One mark for each prior or query, best last. Where it stands for several classes, a hit speaks for it. */
 function detectionMarks(scene, kept, colouring, isOn) {
-  const speakers = new Map(),
-    weight = (found) => found.score + (found.outcome === "hit");
+  const speakers = new Map();
+  const weight = (found) => found.score + (found.outcome === "hit");
   for (const found of kept.detections
     .filter((one) => isOn(one.outcome))
     .reverse()
@@ -126,11 +126,11 @@ function detectionMarks(scene, kept, colouring, isOn) {
 function queryMarks(scene, layer, threshold, classId, isOn) {
   const reached = scene.queries.filter((query) => query.steps.length >= layer);
   return reached.flatMap(({ kind, steps }) => {
-    const step = steps[layer - 1],
-      isPruned = steps.length === layer && layer < scene.layerCount;
+    const step = steps[layer - 1];
+    const isPruned = steps.length === layer && layer < scene.layerCount;
     if ((classId != null && step.classId !== classId) || !isOn(isPruned ? "pruned" : "kept")) return [];
-    const tag = `${className(step.classId)} ${fixed(step.score, 2)}`,
-      isStrong = step.score >= threshold;
+    const tag = `${className(step.classId)} ${fixed(step.score, 2)}`;
+    const isStrong = step.score >= threshold;
     const fate = steps.length < scene.layerCount ? `pruned after layer ${steps.length}` : "reaches the output";
     return {
       box: step.box,
@@ -149,8 +149,8 @@ function queryMarks(scene, layer, threshold, classId, isOn) {
 }
 
 const hatch = (() => {
-  const tile = el("canvas", { width: 8, height: 8 }),
-    pen = tile.getContext("2d");
+  const tile = el("canvas", { width: 8, height: 8 });
+  const pen = tile.getContext("2d");
   pen.fillStyle = "#0e111688";
   pen.fillRect(0, 0, 8, 8);
   pen.strokeStyle = "#b9c3d288";
@@ -177,10 +177,13 @@ function paintMark(pen, mark, pixel) {
   if (mark.point) {
     const [x, y, reach] = [(left + right) / 2, (top + bottom) / 2, 3.5 * pixel];
     pen.lineWidth = 1.75 * pixel;
-    pen.beginPath();
-    if (mark.point === "dot") pen.arc(x, y, 0.8 * reach, 0, 2 * Math.PI);
-    else for (const side of [-reach, reach]) (pen.moveTo(x - reach, y - side), pen.lineTo(x + reach, y + side));
-    mark.point === "dot" ? pen.fill() : pen.stroke();
+    if (mark.point === "cross") {
+      for (const rise of [-reach, reach]) pen.stroke(new Path2D(`M${x - reach} ${y - rise}L${x + reach} ${y + rise}`));
+    } else {
+      pen.beginPath();
+      pen.arc(x, y, 0.8 * reach, 0, 2 * Math.PI);
+      pen.fill();
+    }
   }
   if (mark.isHatched) {
     hatch.setTransform(new DOMMatrix().scale(pixel));
@@ -199,9 +202,9 @@ function paintTags(pen, marks, { scale, x, y }) {
   pen.font = `500 11px ${getComputedStyle(pen.canvas).fontFamily}`;
   for (const { tag, box, colour } of marks.toReversed()) {
     if (!tag || (box[2] - box[0]) * scale < 36) continue;
-    const left = box[0] * scale + x,
-      top = Math.max(box[1] * scale + y - 15, y),
-      width = pen.measureText(tag).width + 8;
+    const left = box[0] * scale + x;
+    const top = Math.max(box[1] * scale + y - 15, y);
+    const width = pen.measureText(tag).width + 8;
     const area = [left, top, left + width, top + 15];
     if (width > 1.25 * (box[2] - box[0]) * scale || taken.some((other) => boxIou(area, other) > 0)) continue;
     taken.push(area);
@@ -214,11 +217,11 @@ function paintTags(pen, marks, { scale, x, y }) {
 
 /** `camera` puts the image's point (u, v) at (u * scale + x, v * scale + y) in the canvas's CSS pixels. */
 function paint(canvas, image, pixels, marks, camera, lineScale = 1) {
-  const { scale, x, y } = camera,
-    [width, height] = [canvas.clientWidth, canvas.clientHeight];
+  const { scale, x, y } = camera;
+  const [width, height] = [canvas.clientWidth, canvas.clientHeight];
   [canvas.width, canvas.height] = [width, height].map((side) => Math.round(side * devicePixelRatio));
-  const pen = canvas.getContext("2d"),
-    ratio = canvas.width / width;
+  const pen = canvas.getContext("2d");
+  const ratio = canvas.width / width;
   pen.setTransform(ratio * scale, 0, 0, ratio * scale, ratio * x, ratio * y);
   pen.imageSmoothingEnabled = scale < 6; // from there on, single pixels are what one looks for
   if (pixels) pen.drawImage(pixels, 0, 0, image.width, image.height);
@@ -237,8 +240,8 @@ function markAt(marks, u, v, pixel) {
     if (shape && hitTester.isPointInPath(pathOf(shape), u, v, "evenodd")) return areaOf(box) / 2; // before its own label
     return isInBox && (shape || boxWidth || dots) ? areaOf(box) * (boxWidth > 1 ? 0.75 : 1) : Infinity;
   };
-  let best = null,
-    least = Infinity;
+  let best = null;
+  let least = Infinity;
   for (const mark of marks) {
     const size = room(mark);
     if (size <= least && size < Infinity) [best, least] = [mark, size];

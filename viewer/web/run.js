@@ -125,14 +125,14 @@ function finderTable({ objects, found_by: foundBy }) {
 }
 
 function runView() {
-  const slots = mount("run"),
-    load = latest(source.run),
-    loadOrder = latest(source.order);
+  const slots = mount("run");
+  const load = latest(source.run);
+  const loadOrder = latest(source.order);
 
   async function showMistakes(split, subjects) {
     if (!subjects[chosen.subject]) return update({ subject: Object.keys(subjects)[0], threshold: null });
-    const figures = subjects[chosen.subject],
-      { threshold } = figures;
+    const figures = subjects[chosen.subject];
+    const { threshold } = figures;
     fill(
       slots.mistakes,
       `From a score of ${fixed(threshold, 2)}, which has the best F1 on these images: ${counted(figures.hits, "hit")}, ${whole(figures.misses)} missed, ${whole(figures.false)} false.`,
@@ -157,11 +157,11 @@ function runView() {
   }
 
   async function show() {
-    const run = await load(),
-      splits = Object.keys(run.splits).sort((a, b) => (b === "val") - (a === "val"));
-    const split = oneOf(state.split, splits),
-      subjects = run.splits[split] ?? {},
-      first = Object.values(subjects)[0];
+    const run = await load();
+    const splits = Object.keys(run.splits).sort((a, b) => (b === "val") - (a === "val"));
+    const split = oneOf(state.split, splits);
+    const subjects = run.splits[split] ?? {};
+    const first = Object.values(subjects)[0];
     const scored = ["priors", "with_priors", "without_priors"].flatMap((subject) =>
       subjects[subject]?.scores ? [[subject, subjects[subject].scores]] : [],
     );

@@ -12,8 +12,8 @@ function boxIou(a, b) {
 }
 
 function unpackPriors({ boxes, vertices, ringSizes, ringCounts, qualities, fallbacks }) {
-  let start = 0,
-    ring = 0;
+  let start = 0;
+  let ring = 0;
   return ringCounts.map((count, index) => ({
     box: boxAt(boxes, index),
     rings: Array.from({ length: count }, () => vertices.slice(start, (start += 2 * ringSizes[ring++]))),
@@ -67,6 +67,7 @@ function sift(scene, threshold, classId) {
     detections,
     objects,
     hits,
+    sourceCount: new Set(detections.map((found) => found.source)).size,
     regions: labels.filter((label) => label.kind !== "object"),
     missed: objects.filter((label) => scene.isCovered && !(label.finder?.score >= threshold)),
     false: detections.filter((found) => found.outcome === "false"),

@@ -35,9 +35,9 @@ function serverSource() {
 function copySource(contents) {
   /** What viewer/gallery.py does for a whole dataset, on the few images at hand. */
   function rank(number, { subject, threshold, split, class_id: classId, name, sort }) {
-    const image = contents.images[number],
-      scene = buildScene(image, subject),
-      kept = sift(scene, threshold, classId);
+    const image = contents.images[number];
+    const scene = buildScene(image, subject);
+    const kept = sift(scene, threshold, classId);
     if (split && splitOf(number) !== split) return null;
     if (!image.name.toLowerCase().includes(name.toLowerCase())) return null;
     if (classId != null && !kept.objects.length && !kept.detections.length) return null;
@@ -71,14 +71,3 @@ const embedded = document.getElementById("contents");
 const source = embedded ? copySource(JSON.parse(embedded.textContent)) : serverSource();
 
 const loadPixels = async (number, isSmall) => createImageBitmap(await source.pixels(number, isSmall));
-
-/** Wraps an async function so that it resolves only if it was not called again meanwhile, and its view is still shown. */
-function latest(load) {
-  let calls = 0;
-  return async (...parameters) => {
-    const call = ++calls,
-      caller = state.view,
-      result = await load(...parameters);
-    return call === calls && caller === state.view ? result : new Promise(() => {});
-  };
-}

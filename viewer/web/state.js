@@ -69,13 +69,13 @@ const chosen = {
     return Math.round(100 * (numberIn(state.threshold, 0, 1) ?? about.thresholds[this.subject])) / 100;
   },
   get sorts() {
-    return Object.keys(SORTS).filter((sort) => sort !== "masks" || !this.isModel);
+    return ["name", ...(about.labelled ? ["missed", "false", "mistakes"] : []), ...(this.isModel ? [] : ["masks"])];
   },
   get sort() {
     return oneOf(state.sort, this.sorts);
   },
   get colourings() {
-    return ["class", "result", ...(this.isModel ? ["query"] : [])];
+    return ["class", ...(about.labelled ? ["result"] : []), ...(this.isModel ? ["query"] : [])];
   },
   get colouring() {
     const isAboutMistakes = this.isModel || !["name", "masks"].includes(this.sort);
@@ -89,8 +89,8 @@ const chosen = {
 
 /** Whether a layer of the image view is on. */
 function shows(layer) {
-  const byDefault = { vertices: false, masks: false, boxes: chosen.isModel }[layer] ?? true;
-  return state[layer] == null ? byDefault : state[layer] === "1";
+  if (state[layer] != null) return state[layer] === "1";
+  return layer === "boxes" ? chosen.isModel : layer !== "vertices" && layer !== "masks";
 }
 
 /** The server numbers images through the splits in turn. A link says `val-17`, which outlives --split and --limit. */

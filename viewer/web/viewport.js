@@ -57,8 +57,8 @@ class Viewport {
   /** Keeps the image's point under (left, top) in its place. */
   zoom(factor, left = this.canvas.clientWidth / 2, top = this.canvas.clientHeight / 2) {
     if (!this.image) return;
-    const { scale, x, y } = this.camera,
-      ratio = Math.min(factor, HIGHEST_SCALE / scale);
+    const { scale, x, y } = this.camera;
+    const ratio = Math.min(factor, HIGHEST_SCALE / scale);
     if (scale * ratio <= Math.min(1, this.fitting.scale)) update({ zoom: null });
     else this.camera = { scale: scale * ratio, x: left - (left - x) * ratio, y: top - (top - y) * ratio };
   }
