@@ -36,6 +36,10 @@ class Layer:
         index = self._names.searchsorted(name)
         return index < len(self) and self._names[index] == name
 
+    def keys(self) -> list[str]:
+        """The images that have a record, sorted."""
+        return list(dict.fromkeys(self._names.astype("S32").astype(str).tolist()))
+
     def names(self, key: str) -> list[bytes]:
         """An image's records. It has several only if it was computed twice, with other rounding."""
         if not key:

@@ -44,6 +44,10 @@ class PriorCache:
             raise CacheError(f"Image {key} is not in {self.folder}. Run `damm precompute` on it.")
         return Priors(Proposals(**self._proposals.read(name)), Polygons(**self._polygons.read(name)))
 
+    def keys(self) -> list[str]:
+        """The images that have polygons, sorted."""
+        return self._polygons.keys()
+
     def proposals(self, key: str) -> Proposals | None:
         """Also those that have no polygons in this variant yet."""
         name = self._name(key)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from . import options
 from .output import describe_precompute, print_run
+from .report import report_on
 
 if TYPE_CHECKING:
     from ..cache import PriorCache
@@ -41,8 +42,9 @@ def run(
     settings = inputs.read_settings(preset, config, assignments, prompts, suit_hardware=True, **flags)
     names = options.class_names(classes)
     dataset = inputs.open_dataset(path, format=format, classes=names, frame_step=frame_step, limit=limit)
-    summary, _ = run_stages(dataset, settings, inputs.cache_folder(path, cache), inputs.run_folder(path, out), protocol)
-    print_run(summary, as_json)
+    folders = inputs.cache_folder(path, cache), inputs.run_folder(path, out)
+    summary, priors = run_stages(dataset, settings, *folders, protocol)
+    print_run(summary, report_on(summary, dataset, priors), as_json)
 
 
 def run_stages(

@@ -1,5 +1,6 @@
 from . import options
 from .output import print_run
+from .report import report_on
 
 
 def train(
@@ -31,4 +32,5 @@ def train(
 
     from ..detector.training import train
 
-    print_run(train(dataset, priors, settings, inputs.run_folder(path, out), protocol), as_json)
+    summary = train(dataset, priors, settings, inputs.run_folder(path, out), protocol)
+    print_run(summary, report_on(summary, dataset, priors), as_json)

@@ -13,9 +13,10 @@ from ..cache.files import write_whole
 from ..configs.errors import CacheError, ModelError, first_line
 from ..configs.settings import ModelSettings, Section
 from .model.network import Network
+from .run_files import MODEL
 
 FORMAT_VERSION = 1
-FILE_NAME = "model.safetensors"
+FILE_NAME = MODEL
 
 
 class ModelCard(Section):

@@ -40,3 +40,10 @@ def cache(root, tmp_path):
     import toy_world
 
     return toy_world.fill_cache(tmp_path / "runs" / "toys" / "cache", root)
+
+
+@pytest.fixture
+def run(tmp_path_factory):
+    import toy_run
+
+    return toy_run.copy_of_run(tmp_path_factory)

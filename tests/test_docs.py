@@ -35,8 +35,9 @@ def test_the_python_examples_run(root, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(loading, "load_settings", lambda *_, **__: load_settings("small", overrides=TINY | models))
     monkeypatch.chdir(tmp_path)
     root.rename("DATASET")
-    for page in ("precompute.md", "training.md"):
+    for page in ("precompute.md", "training.md", "inspect.md"):
         (example,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.S)
         exec(example, {})
     assert (tmp_path / "runs/mine/train/model.safetensors").exists()
+    assert (tmp_path / "runs/mine/train/report.html").exists()
     assert len(list(tmp_path.glob("pictures/*/*.jpg"))) == 7

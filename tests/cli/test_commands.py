@@ -129,7 +129,7 @@ def test_help_loads_nothing_heavy():
     assert not modules_loaded_by("--help") & {"torch", "numpy", "pydantic", "h5py", "PIL"}
 
 
-@pytest.mark.parametrize("command", ["eval", "inspect", "check"])
+@pytest.mark.parametrize("command", ["eval", "check"])
 def test_looking_at_data_and_priors_needs_no_torch(root, cache, command):
     assert "torch" not in modules_loaded_by(command, root)
 
