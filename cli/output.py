@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -28,20 +29,17 @@ def describe_pictures(pictures: "Pictures", out: object) -> str:
     )
 
 
-def print_run(summary: "RunSummary", as_json: bool) -> None:
+def print_run(summary: "RunSummary", report: Path | None, as_json: bool) -> None:
     from .score_tables import print_comparison
 
     if as_json:
-        print_json(summary.as_json())
+        print_json(summary.as_json() | {"report": report and str(report)})
         return
     print(f"Model: {summary.folder} ({summary.steps:,} steps)\n")
     if summary.priors_alone is None:
         print_comparison({"model": summary.without_priors})
-        return
-    print_comparison(
-        {
-            "priors alone": summary.priors_alone,
-            "model with priors": summary.with_priors,
-            "model without priors": summary.without_priors,
-        }
-    )
+    else:
+        rows = {"priors alone": summary.priors_alone, "model with priors": summary.with_priors}
+        print_comparison(rows | {"model without priors": summary.without_priors})
+    if report:
+        print(f"\nReport: {report}")

@@ -6,6 +6,7 @@ import typer
 
 from . import options
 from .output import describe_precompute, print_run
+from .report import report_on
 
 if TYPE_CHECKING:
     from ..cache import PriorCache
@@ -46,14 +47,14 @@ def run(
     phrases = inputs.gather_prompts(prompt_file, prompts, names)
     settings = inputs.read_settings(preset, config, assignments, phrases, suit_hardware=True, init=init, **flags)
     dataset = inputs.open_dataset(path, format=format, classes=names, frame_step=frame_step, limit=limit)
-    out = inputs.run_folder(path, out)
+    folders = inputs.cache_folder(path, cache), inputs.run_folder(path, out)
     if settings.queries.use_priors:
-        summary, _ = run_stages(dataset, settings, inputs.cache_folder(path, cache), out, protocol)
+        summary, priors = run_stages(dataset, settings, *folders, protocol)
     else:
         from ..detector.training import train
 
-        summary = train(dataset, None, settings, out, protocol)
-    print_run(summary, as_json)
+        summary, priors = train(dataset, None, settings, folders[1], protocol), None
+    print_run(summary, report_on(summary, dataset, priors), as_json)
 
 
 def run_stages(

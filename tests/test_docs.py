@@ -37,11 +37,12 @@ def test_the_python_examples_run(root, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     root.rename("DATASET")
     names = {}
-    for page in ("precompute.md", "training.md", "cache.md"):
+    for page in ("precompute.md", "training.md", "inspect.md", "cache.md"):
         (example,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.S)
         exec(example, names := {})
     priors = PriorCache("runs/mine/cache")[names["key"].decode()]
     assert names["proposals"]["boxes"].tolist() == priors.proposals.boxes.tolist()
     assert names["rings"][0].tolist() == priors.polygons.rings()[0][0].tolist()
     assert (tmp_path / "runs/mine/train/model.safetensors").exists()
+    assert (tmp_path / "runs/mine/train/report.html").exists()
     assert len(list(tmp_path.glob("pictures/*/*.jpg"))) == 7

@@ -20,9 +20,11 @@ from ..evaluation import suit_protocol
 from ..inference import SplitDetections, detect
 from ..inputs.uncached import UncachedSplit
 from ..metrics import Detections, Scores, display_thresholds, protocol_name, score
+from ..tracing import Recorder
 from .augment import TrainingBatches
 from .loop import fit
 from .plan import Plan, Request, check_start, make_plan, start_trainer
+from .restoring import restore_traces
 from .run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -89,13 +91,14 @@ def train(
             _complete(plan, folder, settings, dataset, images, held_out, hardware)
 
     found = folder.load_detections()
+    restore_traces(folder.path, held_out, found if cache else replace(found, with_priors=[]), settings.machine)
     alone = None if cache is None else _score(dataset, held_out, prior_detections(held_out), protocol)
     rows = (_score(dataset, held_out, one, protocol) for one in (found.with_priors, found.without_priors))
     return RunSummary(folder.path, plan.steps, alone, *rows)
 
 
-def _detect(model: Model, images: CachedSplit, settings: Settings) -> SplitDetections:
-    found = detect(model, images if settings.queries.use_priors else images.split, settings.machine)
+def _detect(model: Model, images: CachedSplit, settings: Settings, recorder: Recorder | None = None) -> SplitDetections:
+    found = detect(model, images, settings.machine, recorder=recorder)
     return replace(found, with_priors=found.with_priors or found.without_priors)
 
 
@@ -137,7 +140,8 @@ def _complete(
     batches = TrainingBatches(images, settings, card.canvas, plan.steps)
     fit(trainer, batches, folder, validate, plan.validations, settings.machine.save_seconds)
 
-    found = _detect(model, held_out, settings)
+    recorder = Recorder(held_out)
+    found = _detect(model, held_out, settings, recorder)
     folder.save_detections(found)
     thresholds = {
         "thresholds": tuple(display_thresholds(dataset, held_out.split, found.with_priors)),
@@ -145,3 +149,4 @@ def _complete(
     }
     save_model(Model(card.model_copy(update=thresholds), model.network), folder.model)
     folder.state.unlink()
+    recorder.store(folder.path)
