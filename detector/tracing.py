@@ -60,7 +60,7 @@ def trace(outputs: Outputs, cap: int) -> list[Trace]:
     kind_numbers[[QueryKind[name.upper()] for name in QUERY_KINDS]] = range(len(QUERY_KINDS))
 
     traces = []
-    batch = (*(column.cpu().numpy() for column in columns), *best_pairs(outputs.layers[-1], cap))
+    batch = (*(column.cpu().numpy() for column in columns), *best_pairs(outputs.final, cap))
     for kinds, pool_rows, boxes, scores, class_ids, found_scores, found_rows, found_classes in zip(*batch, strict=True):
         live, is_found = kinds != QueryKind.PADDING, found_scores > 0
         numbers = live.cumsum(dtype=np.int32) - 1  # among the live steps, whose first are the queries themselves

@@ -69,8 +69,8 @@ class Decoder(nn.Module):
         final = found[-1]
         if any(budget.drop[depth - 1 : depth]):
             rows, live = prune(depth - 1, final, 0)
-            logits, boxes, kinds = (take(column, rows) for column in final)
-            final = Predictions(logits, boxes, torch.where(live, kinds, int(QueryKind.PADDING)))
+            kinds = torch.where(live, take(final.kinds, rows), int(QueryKind.PADDING))
+            final = final._replace(kinds=torch.zeros_like(final.kinds).scatter(1, rows, kinds))
         return Outputs(found, denoised, None if denoising is None else denoising.targets, None, pool_rows, final)
 
 

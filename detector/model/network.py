@@ -8,13 +8,14 @@ from ...configs.settings import ModelSettings
 from ...configs.settings.budget import TRAINED, Budget
 from .attention import KEY_WIDTH
 from .backbone import Backbone
+from .boxes import to_xyxy
 from .decoder import Decoder
 from .deformable_encoder import DeformableEncoder
 from .denoising import DenoisingQueries
 from .encoder import HybridEncoder
 from .layers import Linear
 from .queries import LearnedQueries, PriorQueries, Queries, SelectedQueries
-from .records import Outputs, PriorBatch, Targets, TokenPredictions
+from .records import Answers, Outputs, PriorBatch, QueryKind, Targets, TokenPredictions
 from .tokens import Memory
 
 _ENCODERS = {"hybrid": HybridEncoder, "deformable": DeformableEncoder}
@@ -45,6 +46,16 @@ class Network(nn.Module):
     ) -> Outputs:
         """`images` are [B, 3, H, W] RGB from 0 to 255. `targets` add training's extra outputs, and alter no other."""
         return self.decode(self.encode(images), priors, targets, denoising_pairs)
+
+    def answer(self, images: Tensor, priors: PriorBatch | None = None) -> Answers:
+        """The last word of `forward`, which is all that prediction and export need."""
+        outputs = self(images, priors)
+        logits, boxes, kinds = outputs.final
+        return Answers(
+            to_xyxy(boxes).clamp(0, 1),
+            logits.masked_fill((kinds == QueryKind.PADDING)[..., None], -math.inf),
+            outputs.pool_rows[-1].masked_fill(kinds != QueryKind.PRIOR, -1),  # priors stand first in the pool
+        )
 
     def encode(self, images: Tensor) -> Memory:
         return self.add_keys(self.encoder(self.backbone(images)))

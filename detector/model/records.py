@@ -54,4 +54,10 @@ class Outputs(NamedTuple):
     denoising_targets: Tensor | None  # [B, 2 * pairs] the target that each should find, or -1
     tokens: TokenPredictions | None
     pool_rows: list[Tensor]  # [B, Q] for each layer: where its queries stood in the first layer
-    final: Predictions  # the detections: the last layer's, less any that a drop after it removes
+    final: Predictions  # the detections: the last layer's, with those that a drop after it removes as padding
+
+
+class Answers(NamedTuple):
+    xyxy: Tensor  # [B, Q, 4] fractions of the canvas
+    logits: Tensor  # [B, Q, C] minus infinity for padding
+    prior_rows: Tensor  # [B, Q] the row of the PriorBatch that each query began as, or -1
