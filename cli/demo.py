@@ -40,7 +40,7 @@ def demo(
     dataset = inputs.open_dataset(write_sample(out / "sample"))
     summary, priors = run_stages(dataset, settings, out / "cache", out / "train")
     pictures = draw_pictures(dataset, priors, out / "pictures", split="val")
-    print_run(summary, report_on(summary, dataset, priors), as_json)
+    print_run(summary, report_on(summary, priors), as_json)
     command = shlex.join(
         map(str, ["damm", "inspect", out / "sample", "--cache", priors.folder, "--model", summary.folder])
     )

@@ -32,6 +32,7 @@ def read_settings(
     prompts: dict[str, list[str]] | None = None,
     *,
     suit_hardware: bool = False,
+    unlabelled: bool = False,
     defaults: dict[str, Any] | None = None,
     **flags: Any,
 ) -> Settings:
@@ -44,7 +45,10 @@ def read_settings(
     if suit_hardware:
         from ..pipeline.hardware import find_hardware
 
-        return load_settings(with_detector_preset(preset, find_hardware(settings.machine).preset), config, *layers)
+        default = find_hardware(settings.machine).preset
+        return load_settings(
+            with_detector_preset(preset, "tiny" if unlabelled and default == "small" else default), config, *layers
+        )
     return settings
 
 

@@ -11,6 +11,7 @@ from .demo import demo
 from .evaluate import evaluate
 from .fetch import fetch
 from .inspect import inspect
+from .label import label
 from .precompute import precompute
 from .profile import profile
 from .run import run
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, run, check, fetch, precompute, inspect, train, profile):
+for command in (demo, run, check, fetch, precompute, inspect, train, label, profile):
     app.command()(command)
 app.command("eval")(evaluate)
 

@@ -9,12 +9,11 @@ from ..configs.errors import DammError
 if TYPE_CHECKING:
     from ..cache import PriorCache
     from ..detector.training import RunSummary
-    from ..pipeline.datasets import Dataset
 
 log = logging.getLogger(__name__)
 
 
-def report_on(summary: "RunSummary", dataset: "Dataset", cache: "PriorCache | None") -> Path | None:
+def report_on(summary: "RunSummary", cache: "PriorCache | None") -> Path | None:
     """The run's scores are still printed if its report cannot be written."""
     from ..viewer import write_report
 
@@ -24,7 +23,8 @@ def report_on(summary: "RunSummary", dataset: "Dataset", cache: "PriorCache | No
         "without_priors": summary.without_priors,
     }
     try:
-        return write_report(dataset, cache, summary.folder, {name: scores for name, scores in rows.items() if scores})
+        scores = {name: one for name, one in rows.items() if one}
+        return write_report(summary.dataset, cache if summary.priors_alone else None, summary.folder, scores)
     except (DammError, OSError) as error:
         log.warning("No report was written: %s", error)
         return None

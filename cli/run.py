@@ -1,4 +1,5 @@
 import logging
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,22 +40,25 @@ def run(
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
-    """Precompute, train and evaluate. Run again, it continues."""
+    """Precompute, train and evaluate. Run again, it continues. Images without labels learn from their priors."""
+    from ..detector.labelling import teaches_itself
     from . import inputs
 
     flags = {"proposer": proposer, "segmenter": segmenter, "threshold": threshold, "minutes": minutes, "device": device}
     names = options.class_names(classes)
     phrases = inputs.gather_prompts(prompt_file, prompts, names)
-    settings = inputs.read_settings(preset, config, assignments, phrases, suit_hardware=True, init=init, **flags)
+    read_settings = partial(inputs.read_settings, preset, config, assignments, phrases, init=init, **flags)
+    read_settings()  # a typing mistake should not wait for the dataset
     dataset = inputs.open_dataset(path, format=format, classes=names, frame_step=frame_step, limit=limit)
+    settings = read_settings(suit_hardware=True, unlabelled=teaches_itself(dataset))
     folders = inputs.cache_folder(path, cache), inputs.run_folder(path, out)
-    if settings.queries.use_priors:
+    if settings.queries.use_priors or teaches_itself(dataset):
         summary, priors = run_stages(dataset, settings, *folders, protocol)
     else:
         from ..detector.training import train
 
         summary, priors = train(dataset, None, settings, folders[1], protocol), None
-    print_run(summary, report_on(summary, dataset, priors), as_json)
+    print_run(summary, report_on(summary, priors), as_json)
 
 
 def run_stages(
@@ -68,7 +72,7 @@ def run_stages(
 
     variant = PriorMaker(dataset.classes, settings, dataset.prompts).variant
     check_trainable(dataset, variant, settings, out, protocol)  # now, rather than after hours of precompute
-    needed = replace(dataset, splits={name: dataset.splits[name] for name in ("train", "val")})
+    needed = replace(dataset, splits={name: split for name, split in dataset.splits.items() if name != "test"})
     priors = precompute(needed, settings, cache)
     if priors.rank:
         raise typer.Exit  # training takes one process

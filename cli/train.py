@@ -1,3 +1,5 @@
+from functools import partial
+
 from . import options
 from .output import print_run
 from .report import report_on
@@ -27,14 +29,17 @@ def train(
     from . import inputs
 
     flags = {"proposer": proposer, "segmenter": segmenter, "minutes": minutes, "init": init, "device": device}
-    settings = inputs.read_settings(preset, config, assignments, suit_hardware=True, **flags)
+    read_settings = partial(inputs.read_settings, preset, config, assignments, suit_hardware=True, **flags)
+    settings = read_settings()
     reading = {"format": format, "frame_step": frame_step, "limit": limit}
     if settings.queries.use_priors:
         dataset, priors = inputs.open_with_priors(path, cache, variant, classes, settings, **reading)
     else:
         dataset, priors = inputs.open_dataset(path, classes=options.class_names(classes), **reading), None
 
+    from ..detector.labelling import teaches_itself
     from ..detector.training import train
 
+    settings = read_settings(unlabelled=teaches_itself(dataset))
     summary = train(dataset, priors, settings, inputs.run_folder(path, out), protocol)
-    print_run(summary, report_on(summary, dataset, priors), as_json)
+    print_run(summary, report_on(summary, priors), as_json)

@@ -48,6 +48,7 @@ class TrainSettings(Section):
     class_loss: ClassLoss = "matchability"  # DEIM's `matchability`, RT-DETR's `varifocal`, or `focal`
     encoder_loss: Literal["centres", "matched"] = "centres"  # every token learns `centres`, or the picked are `matched`
     denoising: QueryCount = 100  # pairs of contrastive denoising queries in a canvas
+    label_threshold: PositiveShare | None = None  # without labels: the lowest score that makes a prior a target
     validations: NonNegativeInt = 10  # points on the validation curve
     validation_images: PositiveInt = 500  # most images that such a point looks at
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0  # decides every random draw

@@ -43,6 +43,7 @@ class Scores:
     recall: Recall
     notes: tuple[str, ...] = ()  # what a reader must know before comparing these figures with others
     coco: "Scores | None" = None  # beside any other protocol
+    is_agreement: bool = False  # the labels are a model's
 
     @property
     def per_class(self) -> dict[str, float | None]:
@@ -51,6 +52,7 @@ class Scores:
     def as_json(self) -> dict[str, Any]:
         return {
             "protocol": self.protocol,
+            "measures": "agreement" if self.is_agreement else "accuracy",
             **self.figures,
             "per_class": self.per_class,
             "recall": self.recall.overall,

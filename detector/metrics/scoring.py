@@ -23,6 +23,7 @@ PROTOCOLS: dict[str, Callable[[Pool, int | None], Scores]] = {
 }
 
 _CLASSLESS_NOTE = "The detections carry no class, so all classes are scored as one."
+_AGREEMENT_NOTE = "The images are model-labelled, so these figures measure agreement with that model."
 
 
 def protocol_name(dataset: Dataset, protocol: str | None) -> str:
@@ -52,7 +53,10 @@ def score(
     pool = pool_split(dataset, split, detections)
     scores = PROTOCOLS[name](pool, max_detections)
     coco = None if name == "coco" else score_coco(pool, max_detections)
-    if pool.classes != dataset.classes:
-        scores = replace(scores, notes=(*scores.notes, _CLASSLESS_NOTE))
-        coco = coco and replace(coco, notes=(*coco.notes, _CLASSLESS_NOTE))
-    return replace(scores, coco=coco)
+    notes = [_CLASSLESS_NOTE] * (pool.classes != dataset.classes) + [_AGREEMENT_NOTE] * split.model_labelled
+
+    def annotated(plain: Scores) -> Scores:
+        title = f"Agreement with model-made labels. {plain.title}" if split.model_labelled else plain.title
+        return replace(plain, title=title, notes=(*plain.notes, *notes), is_agreement=split.model_labelled)
+
+    return replace(annotated(scores), coco=coco and annotated(coco))

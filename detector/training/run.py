@@ -19,6 +19,7 @@ from ..checkpoint import Model, save_model
 from ..evaluation import suit_protocol
 from ..inference import SplitDetections, detect
 from ..inputs.uncached import UncachedSplit
+from ..labelling import label_with_priors, teaches_itself, without_prior_inputs
 from ..metrics import Detections, Scores, display_thresholds, protocol_name, score
 from ..tracing import Recorder
 from .augment import TrainingBatches
@@ -37,6 +38,7 @@ class RunSummary:
     priors_alone: Scores | None  # None for a model that takes no priors; its other two rows are the same
     with_priors: Scores
     without_priors: Scores
+    dataset: Dataset  # with the labels that it was trained and scored on
 
     def as_json(self) -> dict[str, Any]:
         return self.with_priors.as_json() | {
@@ -51,7 +53,9 @@ def check_trainable(
     dataset: Dataset, variant: Variant | None, settings: Settings, out: Path, protocol: str | None
 ) -> None:
     """Raises whatever would stop a run before its first step and can be known before its priors are computed."""
-    if not all(name in dataset.splits and dataset.splits[name].labelled for name in ("train", "val")):
+    if teaches_itself(dataset):
+        settings, variant = without_prior_inputs(settings), None
+    elif not all(name in dataset.splits and dataset.splits[name].labelled for name in ("train", "val")):
         raise DatasetError(f"Training needs labelled train and val splits. See what {dataset.root} has: `damm check`.")
     protocol_name(dataset, protocol)
     if RunFolder(out).stored_plan(Request.of(settings, variant)) is None:
@@ -65,7 +69,15 @@ def train(
     out: Path | str | None = None,
     protocol: str | None = None,
 ) -> RunSummary:
-    """Starts the run in `out`, continues it, or, if it is finished, only reports on it."""
+    """Starts the run in `out`, continues it, or, if it is finished, only reports on it.
+
+    Images without labels get the cache's priors as their targets, and the detector then takes no priors.
+    """
+    if teaches_itself(dataset):
+        if cache is None:
+            raise CacheError(f"{dataset.root} has no labels, so training needs its priors. Run `damm precompute`.")
+        dataset = label_with_priors(dataset, cache, settings.train.label_threshold)
+        settings = without_prior_inputs(settings)
     protocol, hardware = protocol_name(dataset, protocol), find_hardware(settings.machine)
     folder = RunFolder(default_folder(dataset.root) / "train" if out is None else Path(out))
     if cache is None and settings.queries.use_priors:
@@ -94,7 +106,7 @@ def train(
     restore_traces(folder.path, held_out, found if cache else replace(found, with_priors=[]), settings.machine)
     alone = None if cache is None else _score(dataset, held_out, prior_detections(held_out), protocol)
     rows = (_score(dataset, held_out, one, protocol) for one in (found.with_priors, found.without_priors))
-    return RunSummary(folder.path, plan.steps, alone, *rows)
+    return RunSummary(folder.path, plan.steps, alone, *rows, dataset=dataset)
 
 
 def _detect(model: Model, images: CachedSplit, settings: Settings, recorder: Recorder | None = None) -> SplitDetections:

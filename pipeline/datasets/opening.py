@@ -5,6 +5,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from .records import ANY_CLASS, Dataset, Split
 logger = logging.getLogger(__name__)
 
 UNLABELLED = "images"
+MODEL_LABELLED = "MODEL-LABELLED.txt"  # a file that marks a dataset's labels as a model's
 _NOTES_LOGGED = 4
 
 Selection = tuple[Draft, list[int]]  # a draft and some of its images
@@ -83,6 +85,7 @@ def read_dataset(
             _require_labels(name, draft)
         if images := draft.usable(images):
             split = assemble(name, draft, images, masks)
+            split = replace(split, model_labelled=source.root.file(MODEL_LABELLED) is not None)
             splits[name] = split if classes is None else keep_classes(split, kept, len(names))
             # Rows of no image count towards the split that their file is of, not one that was made from it.
             owners, class_ids = (

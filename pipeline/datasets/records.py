@@ -97,6 +97,7 @@ class Split:
     sequences: NDArray[Any] | None = None  # [I] NumPy strings, in video sets
     frames: NDArray[np.int64] | None = None  # [I] the benchmark's frame numbers, in video sets
     mask_files: MaskFiles | None = None  # if masks were asked for, and the format can hold them
+    model_labelled: bool = False  # so a score against it is agreement, not accuracy
 
     def __len__(self) -> int:
         return len(self.paths)
