@@ -69,6 +69,10 @@ class Polygons:
         flat = iter(np.split(self.vertices, np.cumsum(self.ring_sizes)))
         return [[next(flat) for _ in range(count)] for count in self.ring_counts]
 
+    def outlines(self) -> list[list[Ring]]:
+        """The same, with none for a fallback."""
+        return [[] if is_box else rings for rings, is_box in zip(self.rings(), self.fallbacks, strict=True)]
+
 
 @dataclass(frozen=True)
 class Priors:

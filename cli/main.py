@@ -13,6 +13,7 @@ from .fetch import fetch
 from .inspect import inspect
 from .label import label
 from .precompute import precompute
+from .predict import predict
 from .profile import profile
 from .run import run
 from .stopping import Stopped, stop_on_signals
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, run, check, fetch, precompute, inspect, train, label, profile):
+for command in (demo, run, check, fetch, precompute, inspect, train, predict, label, profile):
     app.command()(command)
 app.command("eval")(evaluate)
 

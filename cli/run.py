@@ -41,6 +41,7 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Precompute, train and evaluate. Run again, it continues. Images without labels learn from their priors."""
+    from ..configs.settings import NO_SEGMENTER, SegmenterSettings
     from ..detector.labelling import teaches_itself
     from . import inputs
 
@@ -51,6 +52,8 @@ def run(
     read_settings()  # a typing mistake should not wait for the dataset
     dataset = inputs.open_dataset(path, format=format, classes=names, frame_step=frame_step, limit=limit)
     settings = read_settings(suit_hardware=True, unlabelled=teaches_itself(dataset))
+    if teaches_itself(dataset) and "segmenter" not in settings.model_fields_set:  # only boxes become targets
+        settings = settings.model_copy(update={"segmenter": SegmenterSettings(model=NO_SEGMENTER)})
     folders = inputs.cache_folder(path, cache), inputs.run_folder(path, out)
     if settings.queries.use_priors or teaches_itself(dataset):
         summary, priors = run_stages(dataset, settings, *folders, protocol)

@@ -39,6 +39,11 @@ class ModelCard(Section):
         assert self.settings.input.size is not None, "a run's plan fixes the size"
         return self.settings.input.size
 
+    @property
+    def detection_cap(self) -> int:
+        """How many of an image's detections are scored. 500 fills the highest cap of any benchmark."""
+        return max(500, self.settings.queries.selected_count)
+
     def build_network(self, pretrained: bool = False) -> Network:
         settings = self.settings
         if not pretrained:

@@ -40,12 +40,21 @@ class Evaluation:
         return cls(detections, score(dataset, split, detections, protocol=protocol, max_detections=max_detections))
 
 
+def ignores_class(benchmark: str | None) -> bool:
+    """Then a box's second-best class would count as a false detection of its own."""
+    return benchmark in _CLASS_BLIND_PROTOCOLS
+
+
+def best_class_only(boxes: np.ndarray) -> np.ndarray:
+    """The first row of each distinct box among [N, 4] that come best first."""
+    return np.sort(np.unique(boxes, axis=0, return_index=True)[1])
+
+
 def suit_protocol(detections: list[Detections], protocol: str) -> list[Detections]:
-    """Where a protocol ignores class, a box's second-best class would count as a false detection of its own."""
-    if protocol not in _CLASS_BLIND_PROTOCOLS:
+    if not ignores_class(protocol):
         return detections
     ranked = (found[np.argsort(-found.scores, kind="stable")] for found in detections)
-    return [found[np.sort(np.unique(found.boxes, axis=0, return_index=True)[1])] for found in ranked]
+    return [found[best_class_only(found.boxes)] for found in ranked]
 
 
 def evaluate(

@@ -26,7 +26,6 @@ from .tracing import Recorder, best_pairs
 
 log = logging.getLogger(__name__)
 
-_FEWEST_DETECTIONS = 500  # fills the highest cap of any benchmark
 _BATCH_SIZE = {"cpu": 1, "cuda": 8}
 
 
@@ -60,7 +59,7 @@ def detect(
     batches = _Batches(card, split, cached, _BATCH_SIZE[hardware.device.type])
     wanted = cached is not None, cached is None or both_ways
     found = SplitDetections(*([Detections.empty()] * len(split) if one else [] for one in wanted))
-    cap = max(_FEWEST_DETECTIONS, card.settings.queries.selected_count, max_detections or 0)
+    cap = max(card.detection_cap, max_detections or 0)
 
     numbers = range(-(-len(split) // batches.size))
     with load_ahead(batches, numbers, hardware) as loaded:

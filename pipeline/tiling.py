@@ -50,7 +50,11 @@ def place_tiles(size: tuple[int, int], input_side: int, settings: TilingSettings
 
 
 def merge(
-    whole: Proposals, tiled: Sequence[Proposals], tiles: NDArray[np.int64], settings: ProposerSettings
+    whole: Proposals,
+    tiled: Sequence[Proposals],
+    tiles: NDArray[np.int64],
+    settings: ProposerSettings,
+    edge: float = _EDGE,
 ) -> Proposals:
     """The best objects, each once, in whole-image pixels. `tiled` are in the pixels of their `tiles` [T, 4].
 
@@ -61,7 +65,7 @@ def merge(
     looks = np.repeat(np.arange(len(tiles) + 1), [len(whole), *map(len, tiled)])
     image = np.array([0, 0, *tiles[:, 2:].max(0)])
     views = np.vstack([image, tiles])[looks]
-    margins = _EDGE * np.tile(views[:, 2:] - views[:, :2], 2)
+    margins = edge * np.tile(views[:, 2:] - views[:, :2], 2)
     # A box that a seam cut is compared with others only as far as it could have reached.
     limits = np.where(np.abs(found.boxes - views) < margins, views, image)
     is_cut = (limits != image).any(1)

@@ -9,10 +9,10 @@ from typing import Any
 import jinja2
 import msgspec
 
+from ..detector.colours import class_colour
 from ..detector.traces import QUERY_KINDS
 from .figures import describe_run
 from .inspection import Inspection, printable
-from .pictures import class_colour
 
 MARK = '<meta name="generator" content="damm">'  # tells our files from the user's
 

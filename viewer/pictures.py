@@ -1,6 +1,5 @@
 """Images with their cached polygons drawn on them. Loads no model."""
 
-import colorsys
 import logging
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 from ..cache import PriorCache, Priors
 from ..cache.files import published
 from ..configs.errors import CacheError, DammError, ImageError
+from ..detector.colours import class_colour
 from ..pipeline.cached_split import image_key, require_same_classes
 from ..pipeline.datasets import Dataset, Sample
 from ..pipeline.progress import track
@@ -119,9 +119,3 @@ def draw_priors(image: Image.Image, priors: Priors, classes: Sequence[str], thre
             left, top = outline.min(0).tolist()
             tag(text, (max(left, 2 * unit), max(top, 18 * unit)), class_ids[row])
     return picture.reduce(_SUPERSAMPLING)
-
-
-def class_colour(class_id: int) -> tuple[int, int, int]:
-    """Golden-ratio steps keep neighbouring classes' hues apart."""
-    red, green, blue = colorsys.hsv_to_rgb((0.13 + 0.618034 * class_id) % 1, 0.7, 1)
-    return round(255 * red), round(255 * green), round(255 * blue)

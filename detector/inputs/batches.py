@@ -34,7 +34,7 @@ def collate(scenes: Sequence[Scene]) -> Batch:
     def fractions(xyxy: Tensor) -> Tensor:
         return box_convert(xyxy.float() / size, "xyxy", "cxcywh").clamp(min=MIN_SIDE)
 
-    (boxes, scores, embeddings, outlines, extents, qualities), valid = _pad([scene.priors for scene in scenes])
+    (boxes, scores, embeddings, outlines, extents, qualities, _), valid = _pad([scene.priors for scene in scenes])
     outlines, extents = outlines.float() / size[:2], extents.float() / size
     priors = PriorBatch(fractions(boxes), scores, embeddings, outlines, extents, qualities, valid)
 

@@ -27,6 +27,7 @@ class ScenePriors(NamedTuple):
     outlines: NDArray[Any]  # [N, K, 2] canvas pixels
     extents: NDArray[Any]  # [N, 4] xyxy canvas pixels
     qualities: NDArray[Any]  # [N]
+    rows: NDArray[Any]  # [N] among their own image's priors
 
 
 class SceneLabels(NamedTuple):
@@ -69,7 +70,9 @@ def place_priors(priors: Priors, view: View, points: int) -> ScenePriors:
     rows = np.flatnonzero(shown >= _MIN_PRIOR_SHOWN)
     proposals, shapes = priors.proposals[rows], place_polygons(priors.polygons, view, rows, boxes[rows])
     outlines, qualities = resample(shapes, points), priors.polygons.qualities[rows]
-    return ScenePriors(boxes[rows], proposals.scores, proposals.embeddings, outlines, shapely.bounds(shapes), qualities)
+    return ScenePriors(
+        boxes[rows], proposals.scores, proposals.embeddings, outlines, shapely.bounds(shapes), qualities, rows
+    )
 
 
 def _place_labels(shot: Shot) -> SceneLabels:

@@ -26,14 +26,17 @@ _SECOND_LOOK_IOU = 0.2
 
 
 def choose_threshold(splits: Sequence[CachedSplit]) -> float:
-    """The score that best parts the priors into two groups (Otsu's method), as each proposer has its own scale."""
+    """Midway between the two groups that the scores fall into (Otsu's), as each proposer has its own scale."""
     from skimage.filters import threshold_otsu  # slow to load
 
     images = [(one, index) for one in splits for index in np.flatnonzero(one.readable).tolist()]
     sample = images[:: 1 + len(images) // _IMAGES_SAMPLED]
     scores = np.concatenate([[], *(one.priors(index).proposals.scores.max(1) for one, index in sample)])
-    # Rounded down, so that priors of one score all pass.
-    return float(np.floor(100 * threshold_otsu(scores)) / 100) if len(scores) else 1.0
+    if not len(scores):
+        return 1.0
+    is_high = scores > threshold_otsu(scores)
+    middle = np.mean([group.mean() for group in (scores[is_high], scores[~is_high]) if len(group)])
+    return float(np.floor(100 * middle) / 100)  # rounded down, so that priors of one score all pass
 
 
 def sort_out(proposals: Proposals, threshold: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -92,9 +95,7 @@ def _labelled(images: CachedSplit, threshold: float) -> Split:
         class_ids.append(chosen.scores.argmax(1))
         kinds += [Kind.OBJECT] * len(objects) + [Kind.DIFFICULT] * len(uncertain)
         counts[index] = len(chosen)
-    xyxy = np.concatenate(boxes)
-    areas, occlusions = (xyxy[:, 2:] - xyxy[:, :2]).prod(1), np.full(len(xyxy), -1, np.int8)
-    labels = Labels(xyxy, np.concatenate(class_ids), np.array(kinds, np.uint8), areas, occlusions)
+    labels = Labels.of(np.concatenate(boxes), np.concatenate(class_ids), kinds)
     return replace(images.split, labels=labels, offsets=np.cumsum([0, *counts]), labelled=True, model_labelled=True)
 
 

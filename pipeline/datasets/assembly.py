@@ -66,7 +66,7 @@ def assemble(name: str, draft: Draft, chosen: list[int], masks: bool) -> Split:
     return Split(
         name,
         np.array([image.path for image in images]),
-        _image_ids(draft.images)[chosen],
+        image_ids(draft.images)[chosen],
         sizes,
         offsets,
         labels,
@@ -116,7 +116,7 @@ def _fill_unknown_sizes(
         np.maximum.at(sizes, owners[rows], np.ceil(boxes[rows, 2:]).astype(np.int64))
 
 
-def _image_ids(images: list[DraftImage]) -> NDArray[np.int64] | NDArray[np.str_]:
+def image_ids(images: list[DraftImage]) -> NDArray[np.int64] | NDArray[np.str_]:
     """Ids for all of a draft's images, so that they do not depend on which of them are chosen."""
     if images[0].image_id is not None:
         return np.array([image.image_id for image in images])

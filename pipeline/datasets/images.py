@@ -53,9 +53,13 @@ class Header(NamedTuple):
 def load_image(path: AnyPath) -> Image.Image:
     """The picture as a viewer shows it, in RGB. Raises ImageError, naming the file and the cause."""
     with open_image(path) as image:
-        turn = None if image.format == "TIFF" else _TO_UPRIGHT.get(_orientation(image))  # Pillow turns TIFFs itself
-        image.load()
-        rgb = _to_rgb(image)
+        return upright_rgb(image)
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    turn = None if image.format == "TIFF" else _TO_UPRIGHT.get(_orientation(image))  # Pillow turns TIFFs itself
+    image.load()
+    rgb = _to_rgb(image)
     rgb.info.clear()  # so that nothing downstream turns it again
     return rgb if turn is None else rgb.transpose(turn)
 

@@ -4,7 +4,7 @@ Coordinates are pixels of the upright image. A split is a few flat arrays rather
 so that forked loader workers share it instead of copying it page by page.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
@@ -42,6 +42,13 @@ class Labels:
     areas: NDArray[np.float64]  # [N] the mask's area where the file states it, otherwise the box's
     occlusions: NDArray[np.int8]  # [N] index into Dataset.occlusion_levels, or -1
     origins: NDArray[np.int64] | None = None  # [N, 2] index into MaskFiles.paths, and line; only for masks
+
+    @classmethod
+    def of(cls, boxes: NDArray[Any], class_ids: Sequence[int] | NDArray[Any], kinds: Sequence[int]) -> Self:
+        """From [N, 4] xyxy boxes, of which nothing more is known."""
+        xyxy = np.array(boxes, np.float64).reshape(-1, 4)
+        areas, occlusions = (xyxy[:, 2:] - xyxy[:, :2]).prod(1), np.full(len(xyxy), -1, np.int8)
+        return cls(xyxy, np.array(class_ids, np.int64), np.array(kinds, np.uint8), areas, occlusions)
 
     def __len__(self) -> int:
         return len(self.boxes)

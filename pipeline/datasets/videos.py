@@ -1,10 +1,16 @@
-"""Video files as image files, written once under runs/ so that every sample is a file."""
+"""Video files, frame by frame, or as image files under runs/ so that every sample of a dataset is a file."""
 
 import hashlib
 import logging
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ...cache.files import write_whole
 from ...configs.errors import DatasetError
@@ -19,11 +25,54 @@ logger = logging.getLogger(__name__)
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts")
 
 _JPEG_QUALITY = 95
+_USUAL_RATE, _HIGHEST_RATE = 25, 1000  # frames a second
 _LOST_SHARE = 0.05  # containers only estimate their length
 
 
-def extract_frames(video: Path, step: int, limit: int | None, problems: list[Problem]) -> dict[int, Path]:
-    """Frames 1, 1 + step, ... of a video, upright and at most `limit` of them, each with its file."""
+class Video:
+    """An open video file, whose frames come upright. It raises FileError."""
+
+    def __init__(self, path: Path, capture: Any) -> None:
+        import cv2
+
+        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+        self.path, self._capture, self.position = path, capture, 0
+        self.size = int(capture.get(cv2.CAP_PROP_FRAME_WIDTH)), int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
+        self.length = max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)  # as the container states it
+        self.rate = rate if 0 < (rate := capture.get(cv2.CAP_PROP_FPS)) <= _HIGHEST_RATE else _USUAL_RATE
+        if self.size[0] * self.size[1] > MAX_PIXELS:
+            raise FileError(path, f"has frames of more than the limit of {MAX_PIXELS:,} pixels; scale it down")
+
+    def advance(self) -> bool:
+        """Whether there was another frame. `position` counts them from 1."""
+        has_frame = self._capture.grab()
+        self.position += has_frame
+        if not self.position:
+            raise FileError(self.path, "has no frame that can be decoded; convert it to H.264 in MP4, or remove it")
+        return has_frame
+
+    def bgr(self) -> NDArray[np.uint8]:
+        """[H, W, 3] the frame at `position`."""
+        is_decoded, pixels = self._capture.retrieve()
+        if not is_decoded:
+            raise FileError(self.path, f"frame {self.position} cannot be decoded; convert the video again")
+        return pixels
+
+    def frames(self) -> Iterator[NDArray[np.uint8]]:
+        """Each as [H, W, 3] RGB. A video that ends early raises after its last."""
+        while self.advance():
+            yield self.bgr()[..., ::-1]
+        if loss := self.describe_loss(self.position):
+            raise FileError(self.path, loss)
+
+    def describe_loss(self, frames: int) -> str | None:
+        if frames >= (1 - _LOST_SHARE) * self.length - 1:
+            return None
+        return f"ends after {frames:,} of its {self.length:,} frames; if it was cut short, copy it again"
+
+
+@contextmanager
+def read_video(path: Path) -> Iterator[Video]:
     # Imported here, as it is slow to load. OpenCV and FFmpeg would print their complaints beside our message.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     import cv2
@@ -31,14 +80,21 @@ def extract_frames(video: Path, step: int, limit: int | None, problems: list[Pro
 
     opencv_log.setLogLevel(opencv_log.LOG_LEVEL_ERROR)
 
-    name = os.fsencode(video).decode(errors="replace")  # OpenCV crashes on a name that is not valid Unicode
-    if not video.is_file() or not (capture := cv2.VideoCapture(name, cv2.CAP_FFMPEG)).isOpened():
-        raise FileError(video, "is not a video that FFmpeg can read; convert it to H.264 in MP4, or remove it")
+    name = os.fsencode(path).decode(errors="replace")  # OpenCV crashes on a name that is not valid Unicode
+    if not path.is_file() or not (capture := cv2.VideoCapture(name, cv2.CAP_FFMPEG)).isOpened():
+        raise FileError(path, "is not a video that FFmpeg can read; convert it to H.264 in MP4, or remove it")
     try:
-        if capture.get(cv2.CAP_PROP_FRAME_WIDTH) * capture.get(cv2.CAP_PROP_FRAME_HEIGHT) > MAX_PIXELS:
-            raise FileError(video, f"has frames of more than the limit of {MAX_PIXELS:,} pixels; scale it down")
-        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-        folder, stated = _frame_folder(video), max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
+        yield Video(path, capture)
+    finally:
+        capture.release()
+
+
+def extract_frames(path: Path, step: int, limit: int | None, problems: list[Problem]) -> dict[int, Path]:
+    """Frames 1, 1 + step, ... of a video, upright and at most `limit` of them, each with its file."""
+    with read_video(path) as video:
+        import cv2
+
+        folder = _frame_folder(path)
         length = _known_length(folder)
         last = length if limit is None else min(1 + (limit - 1) * step, length or 2**63)
 
@@ -46,28 +102,18 @@ def extract_frames(video: Path, step: int, limit: int | None, problems: list[Pro
             return folder / f"{frame:06}.jpg"
 
         if last is None or not all(file_of(frame).exists() for frame in range(1, last + 1, step)):
-            logger.info("Writing the frames of %s to %s (--frame-step %d)", video.name, folder, step)
-            frame = 0
-            with ProgressBar(video.name, min(stated, last or stated)) as bar:
-                while frame != last and capture.grab():
-                    frame += 1
-                    if (frame - 1) % step == 0 and not file_of(frame).exists():
-                        is_decoded, pixels = capture.retrieve()
-                        if not is_decoded:
-                            raise FileError(video, f"frame {frame} cannot be decoded; convert the video again")
-                        _, jpeg = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
-                        _publish(file_of(frame), jpeg.tobytes())
+            logger.info("Writing the frames of %s to %s (--frame-step %d)", path.name, folder, step)
+            with ProgressBar(path.name, min(video.length, last or video.length)) as bar:
+                while video.position != last and video.advance():
+                    if (video.position - 1) % step == 0 and not file_of(video.position).exists():
+                        _, jpeg = cv2.imencode(".jpg", video.bgr(), [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
+                        _publish(file_of(video.position), jpeg.tobytes())
                     bar.advance()
-            if frame == 0:
-                raise FileError(video, "has no frame that can be decoded; convert it to H.264 in MP4, or remove it")
-            if frame != last:
-                length = last = frame
+            if video.position != last:
+                length = last = video.position
                 _publish(folder / "length", str(length).encode())
-    finally:
-        capture.release()
-    if length and length < (1 - _LOST_SHARE) * stated - 1:
-        message = f"ends after {length:,} of its {stated:,} frames; if it was cut short, copy it again"
-        problems.append(Problem(Trouble.BROKEN_IMAGE, video, message))
+    if length and (loss := video.describe_loss(length)):
+        problems.append(Problem(Trouble.BROKEN_IMAGE, path, loss))
     return {frame: file_of(frame) for frame in range(1, (last or 0) + 1, step)}
 
 

@@ -2,9 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -50,14 +51,18 @@ def _line(*fields: object, separator: str = ",") -> str:
     return separator.join(map(str, fields)) + "\n"
 
 
+def coco_entries(image: Mapping[str, Any], found: Detections, category_ids: Sequence[int]) -> Iterator[dict[str, Any]]:
+    """Best first. `image` holds the keys that name the image."""
+    ids = [*map(int, category_ids), ANY_CLASS]  # so that ANY_CLASS indexes itself
+    return ({**image, "category_id": ids[index], "bbox": box, "score": score} for box, score, index in _rows(found))
+
+
 def _coco_text(dataset: Dataset, split: Split, detections: Sequence[Detections]) -> Iterator[str]:
-    category_ids = [*map(int, dataset.category_ids), ANY_CLASS]  # so that ANY_CLASS indexes itself
     yield "["
     separator = "\n"
-    for image_id, found in zip(map(json.dumps, split.image_ids.tolist()), detections, strict=True):
-        for box, score, class_id in _rows(found):
-            yield f'{separator}{{"image_id": {image_id}, "category_id": {category_ids[class_id]}, '
-            yield f'"bbox": {box}, "score": {score}}}'
+    for image_id, found in zip(split.image_ids.tolist(), detections, strict=True):
+        for entry in coco_entries({"image_id": image_id}, found, dataset.category_ids):
+            yield separator + json.dumps(entry)
             separator = ",\n"
     yield "\n]\n"
 

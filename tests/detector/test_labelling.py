@@ -1,0 +1,141 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import shapely
+from PIL import Image
+from pycocotools.coco import COCO
+from toy_world import colour_priors, store, tiny_options, tiny_settings, write_dataset
+from typer.testing import CliRunner
+
+from damm.cache import Proposals, content_key
+from damm.cli.main import app
+from damm.configs.errors import DammError, DatasetError
+from damm.detector.checkpoint import load_model
+from damm.detector.labelling import label_with_priors, write_labels
+from damm.detector.labelling.choosing import sort_out
+from damm.detector.labelling.writing import _one_ring
+from damm.detector.training import train
+from damm.pipeline.datasets import Kind, open_dataset
+
+
+def damm(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout) if "--json" in arguments else result.stdout
+
+
+def exact_cache(folder, root):
+    """Exact priors that score 0.9, and in each image a doubtful one and a poor one."""
+    records = {}
+    for path in root.rglob("*.png"):
+        priors = colour_priors(Image.open(path), false_priors=2)
+        scores = priors.proposals.scores
+        scores[scores > 0] = [0.9] * (len(priors) - 2) + [0.3, 0.06]
+        priors.proposals.boxes[-2:] = [[0, 0, 1, 1], [2, 0, 3, 1]]
+        records[content_key(path)] = priors
+    return store(folder, records)
+
+
+@pytest.mark.parametrize("to", ["coco", "yolo", "yolo-polygons"])
+def test_labels_read_back_as_the_objects_and_score_as_agreement(root, dataset, tmp_path, to):
+    cache, out = exact_cache(tmp_path / "cache", root).folder, tmp_path / "labelled"
+    summary = damm("label", root, "--cache", cache, "--to", to, "--out", out, "--json")
+    assert 0.3 < summary["threshold"] <= 0.9
+    checked = damm("check", out, "--json")
+    assert checked["classes"] == ["red", "blue"] and checked["format"] == to[:4]
+    for name, split in open_dataset(out).splits.items():
+        assert checked["splits"][name]["boxes"] == len(dataset.split(name).labels)
+        for ours, true in zip(split, dataset.split(name), strict=True):
+            rows = (
+                sorted(np.column_stack([one.labels.class_ids, one.labels.boxes]).round(2).tolist())
+                for one in (ours, true)
+            )
+            assert next(rows) == next(rows)
+    assert damm("eval", out, "--cache", cache, "--json")["measures"] == "agreement"
+    assert "Agreement with model-made labels" in damm("eval", out, "--cache", cache)
+    (out / "MODEL-LABELLED.txt").unlink()
+    assert damm("eval", out, "--cache", cache, "--json")["measures"] == "accuracy"
+
+
+def test_pycocotools_reads_the_labels_and_their_masks(root, dataset, tmp_path):
+    write_labels(dataset, exact_cache(tmp_path / "cache", root), tmp_path / "out", split="val", threshold=0.2)
+    coco = COCO(tmp_path / "out/annotations/instances_val.json")
+    assert coco.dataset["info"]["description"].startswith("Model-labelled") and coco.getCatIds() == [7, 90]
+    outlined = [one for one in coco.anns.values() if one["segmentation"]]
+    assert (len(outlined), len(coco.anns)) == (len(dataset.split("val").labels), len(outlined) + 3)
+    assert [coco.annToMask(one).sum() for one in outlined] == [one["area"] for one in outlined]
+
+
+def test_corrected_labels_are_never_overwritten_and_a_broken_image_is_left_out(root, dataset, tmp_path, caplog):
+    cache = exact_cache(tmp_path / "cache", root)
+    (root / "val/2.png").write_bytes(b"no picture")
+    summary = write_labels(dataset, cache, tmp_path / "out")
+    assert (summary.images, summary.failed) == (6, 1) and "2.png" in caplog.text
+    for out in (tmp_path / "out", root):
+        with pytest.raises(DammError, match="not empty"):
+            write_labels(dataset, cache, out)
+
+
+def test_priors_are_sorted_into_objects_doubts_and_background():
+    rows = [  # box, then the scores of car, truck, rider and bicycle
+        [0, 0, 50, 30, 0.9, 0.8, 0, 0],
+        [0, 0, 50, 31, 0, 0.85, 0, 0],  # the same pickup
+        [70, 0, 90, 40, 0, 0, 0.8, 0],
+        [70, 10, 90, 45, 0, 0, 0, 0.7],  # the rider's bicycle
+        [0, 0, 80, 50, 0.4, 0, 0, 0],  # loosely around the pickup
+        [0, 60, 20, 80, 0.4, 0, 0, 0],
+        [40, 60, 60, 80, 0.1, 0, 0, 0],
+    ]
+    boxes, scores = np.hsplit(np.array(rows, np.float32), [4])
+    objects, uncertain = sort_out(Proposals(boxes, scores, scores), 0.5)
+    assert (objects.tolist(), uncertain.tolist()) == ([0, 2, 3], [5])
+
+
+def test_parts_become_one_ring_of_the_same_area():
+    square = np.array([[0, 0], [4, 0], [4, 4], [0, 4]], np.float32)
+    assert shapely.Polygon(_one_ring([square, square / 2 + 9, square / 4 - 5])).area == 16 + 4 + 1
+
+
+@pytest.fixture
+def bare(tmp_path):
+    root = write_dataset(tmp_path / "toys", train=10, val=1) / "train"
+    return open_dataset(shutil.copytree(root, tmp_path / "bare"), classes=["red", "blue"])
+
+
+def test_without_labels_the_priors_are_the_targets_and_not_the_inputs(bare, tmp_path):
+    cache = exact_cache(tmp_path / "cache", bare.root)
+    summary = train(bare, cache, tiny_settings(), tmp_path / "run")
+    splits, true = summary.dataset.splits, open_dataset(tmp_path / "toys").split("train")
+    assert (len(splits["train"]), len(splits["val"])) == (8, 2)
+    kinds = np.concatenate([split.labels.kinds for split in splits.values()])
+    assert ((kinds == Kind.OBJECT).sum(), (kinds == Kind.DIFFICULT).sum(), len(kinds)) == (
+        len(true.labels),
+        10,
+        len(true.labels) + 10,
+    )
+    assert summary.as_json()["measures"] == "agreement"
+    model = load_model(tmp_path / "run")
+    assert model.card.priors is None and model.network.prior_queries is None
+    assert damm("eval", tmp_path / "toys", "--model", tmp_path / "run", "--json")["measures"] == "accuracy"
+    with pytest.raises(DatasetError, match="nothing to learn from"):
+        label_with_priors(bare, cache, threshold=0.95)
+
+
+def test_run_goes_from_bare_images_to_a_report_and_continues(bare, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    arguments = [
+        "run",
+        bare.root,
+        "--classes",
+        "red,blue",
+        "--proposer",
+        tiny("detr"),
+        *tiny_options(tiling__mode="never"),
+    ]
+    output = damm(*arguments)
+    assert "Agreement with model-made labels" in output and "accuracy" not in output.lower()
+    assert "Agreement with model-made labels" in (tmp_path / "runs/bare/train/report.html").read_text()
+    assert damm(*arguments) == output
+    assert damm("predict", bare.root, "--model", "runs/bare/train", "--limit", 1, "--json")["priors"] == {"none": 1}
