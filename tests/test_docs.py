@@ -37,7 +37,7 @@ def test_the_python_examples_run(root, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     root.rename("DATASET")
     names = {}
-    for page in ("precompute.md", "training.md", "inspect.md", "cache.md"):
+    for page in ("precompute.md", "training.md", "inspect.md", "predict.md", "unlabelled.md", "cache.md"):
         (example,) = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.S)
         exec(example, names := {})
     priors = PriorCache("runs/mine/cache")[names["key"].decode()]

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -136,6 +137,6 @@ def test_run_goes_from_bare_images_to_a_report_and_continues(bare, tiny, tmp_pat
     ]
     output = damm(*arguments)
     assert "Agreement with model-made labels" in output and "accuracy" not in output.lower()
-    assert "Agreement with model-made labels" in (tmp_path / "runs/bare/train/report.html").read_text()
+    assert re.search(r'"measures": ?"agreement"', (tmp_path / "runs/bare/train/report.html").read_text())
     assert damm(*arguments) == output
     assert damm("predict", bare.root, "--model", "runs/bare/train", "--limit", 1, "--json")["priors"] == {"none": 1}

@@ -9,8 +9,9 @@ function scoreTable(scored) {
   const line = ([subject, scores]) =>
     row([keyed(COLOURS[subject], SUBJECT_NAMES[subject]), ...names.map((name) => fixed(scores[name], 1))]);
   const beside = scored[0][1].coco && scoreTable(scored.map(([subject, scores]) => [subject, scores.coco]));
+  const meaning = scored[0][1].measures === "agreement" ? "agreement with model-made labels, " : "";
   return [
-    Object.assign(table([[`${scored[0][1].protocol} protocol`, ...names]], scored.map(line)), { className: "scores" }),
+    Object.assign(table([[`${meaning}${scored[0][1].protocol} protocol`, ...names]], scored.map(line)), { className: "scores" }),
     beside,
   ];
 }
