@@ -35,8 +35,14 @@ MOST_SECONDS_TO_A_PAGE, MOST_SECONDS_TO_AN_IMAGE = 3, 0.3
 
 # Resolves once the selector matches and a frame has been drawn since.
 SHOWN = """(selector) => new Promise((done) => {
-    const look = () => document.querySelector(selector) ? setTimeout(done) : requestAnimationFrame(look);
-    requestAnimationFrame(look);
+    const look = () => {
+        if (!document.querySelector(selector)) return;
+        observer.disconnect();
+        requestAnimationFrame(() => setTimeout(done));
+    };
+    const observer = new MutationObserver(look);
+    observer.observe(document, {subtree: true, childList: true, attributes: true});
+    look();
 })"""
 
 

@@ -45,42 +45,42 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Look at the cached polygons, how good they are, and a run's mistakes, in the browser."""
-    from .. import viewer
+    from ..viewer import Inspection, Run, Server, describe, draw_pictures, write_copy
     from . import inputs
 
     if not path.exists():
         inputs.open_dataset(path)  # names the real cause, rather than the cache that is missing because of it
     settings = inputs.read_settings(None, None, None, proposer=proposer, segmenter=segmenter)
-    run = viewer.Run(model) if model else None
+    run = Run(model) if model else None
     priors = _open_priors(inputs.cache_folder(path, cache), settings, options.class_names(classes), variant, run)
     if run and format is None and "-" in (run.card.dataset_format or ""):
         format = run.card.dataset_format  # the same files read another way, such as CrowdHuman's visible boxes
     names = run.card.classes if run else priors and priors.variant.classes
     open_dataset = partial(inputs.open_dataset, path, classes=names, format=format, frame_step=frame_step)
 
-    def open_inspection(limit: int | None) -> viewer.Inspection:
-        return viewer.Inspection(open_dataset(limit=limit, masks=True), priors, run, split=split)
+    def open_inspection(limit: int | None) -> Inspection:
+        return Inspection(open_dataset(limit=limit, masks=True), priors, run, split=split)
 
     if out and out.suffix.lower() not in (".html", ".htm"):
         if run or not priors:
             raise SettingsError("Pictures show only the priors. With --model, give --out a name that ends in .html.")
         count = limit or _SAMPLE_IMAGES
-        pictures = viewer.draw_pictures(open_dataset(), priors, out, split=split, limit=count, threshold=threshold)
+        pictures = draw_pictures(open_dataset(), priors, out, split=split, limit=count, threshold=threshold)
         if as_json:
             print_json(vars(pictures) | {"paths": [str(one) for one in pictures.paths]})
         else:
             print(f"{describe_pictures(pictures, out)}\nFor the whole page as one file, give --out FILE.html.")
     elif out:
         inspection = open_inspection(None)
-        count = viewer.write_copy(inspection, out, images=limit or _SAMPLE_IMAGES, threshold=threshold)
+        count = write_copy(inspection, out, images=limit or _SAMPLE_IMAGES, threshold=threshold)
         message = f"{out} ({out.stat().st_size / 1e6:.0f} MB) holds the figures and {count} images. It needs no server."
-        print_json(viewer.describe(inspection)) if as_json else print(message)
+        print_json(describe(inspection)) if as_json else print(message)
     elif as_json:
         inspection = open_inspection(limit)
         inspection.read()
-        print_json(viewer.describe(inspection))
+        print_json(describe(inspection))
     else:
-        with viewer.Server(priors, port, threshold) as server:
+        with Server(priors, port, threshold) as server:
             print(server.address, flush=True)
             log.info("From another machine: ssh -L %d:127.0.0.1:%d HOST. Ctrl-C stops it.", server.port, server.port)
             server.show(open_inspection(limit))

@@ -166,7 +166,9 @@ def _describe_mistakes(tally: Tally, classes: Sequence[str]) -> Figures:
             for kind, column in zip(QUERY_KINDS, kinds.T.tolist(), strict=True)
         },
         "curves": {
-            classes[index]: _curve(reaching[:, index], counts[index]) for index in plotted.tolist() if counts[index]
+            classes[index]: _curve(reaching[:, index], int(counts[index]))
+            for index in plotted.tolist()
+            if counts[index]
         },
         "confusion": {
             "classes": [classes[index] for index in plotted],

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import chain, zip_longest
@@ -86,8 +86,11 @@ class Inspection:
         split, index = self.place(number)
         return find(subject, self._key(number), split.sizes[index], self.cache, self.run)
 
-    def read(self, with_scores: bool = True) -> None:
-        """Reads every image's priors and traces. The order is random, so the first figures already stand for all."""
+    def read(self, with_scores: bool = True, give_way: Callable[[], object] = lambda: None) -> None:
+        """Reads every image's priors and traces. The order is random, so the first figures already stand for all.
+
+        `give_way` is called between batches, and may wait for more urgent work.
+        """
         if self.is_done:
             return
         random = np.random.default_rng(0)
@@ -99,6 +102,7 @@ class Inspection:
                 self.unreadable[numbers] = self._keys[numbers] == b""
                 self._measure(numbers, self.subjects)
                 bar.advance(steps=len(numbers))
+                give_way()
         if self.run and with_scores:
             self.scores = {name: scores for name in self.splits if (scores := self._score(name))}
         self.is_done, self.version = True, self.version + 1

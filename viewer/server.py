@@ -23,6 +23,7 @@ from .page import describe_page, describe_run_with_curves, plotly_script, render
 _LOOPBACK = "127.0.0.1"
 _OWN_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)  # a tunnel may change the port
 _SECONDS_BETWEEN_LOOKS = 2
+_SECONDS_FOR_AN_IMAGE = 0.2
 _IMAGE, _THUMBNAIL = (16_384, 92), (560, 80)  # longest side, and JPEG quality
 _HEADERS = {
     "Cache-Control": "no-store",  # tomorrow this port may serve another dataset
@@ -40,6 +41,7 @@ class Server:
 
     def __init__(self, cache: PriorCache | None, port: int = 0, threshold: float | None = None) -> None:
         self.inspection: Inspection | None = None
+        self.busy_until = 0.0  # reading waits until then, so that it does not slow the images that someone is opening
         try:
             listener = socket.create_server((_LOOPBACK, port))
         except OSError as error:
@@ -63,7 +65,7 @@ class Server:
     def show(self, inspection: Inspection) -> NoReturn:
         """Reads the images, and then follows the cache until the process is stopped."""
         self.inspection = inspection
-        inspection.read()
+        inspection.read(give_way=lambda: time.sleep(max(0, self.busy_until - time.monotonic())))
         while True:
             inspection.catch_up()
             time.sleep(_SECONDS_BETWEEN_LOOKS)
@@ -123,6 +125,7 @@ def _app(server: Server, first_look: dict[str, Any] | None, threshold: float | N
 
     @app.get("/api/images/<int:number>")
     def details(number: int) -> Response:
+        server.busy_until = time.monotonic() + _SECONDS_FOR_AN_IMAGE
         return reply(describe_image(opened(number), number, with_masks="masks" in request.args))
 
     @app.get("/<any(images, thumbnails):kind>/<int:number>.jpg")

@@ -287,6 +287,8 @@ def test_the_report_opens_from_its_file(page, run):
         expect(page.locator(f"[data-slot={slot}] {part}")).to_have_count(count)
     expect(page.locator("[data-slot=losses] .legend")).to_contain_text("total")
     expect(page.locator(".card .legend span")).to_have_count(3 * 8)
+    expect(page.locator(".card").first).to_have_attribute("href", re.compile("sort=mistakes"))
+    expect(page.locator("[data-slot=legend] span")).to_have_text(["hit", "missed", "false"])
     page.locator(".card").first.click()
     expect(page.get_by_label("Layer", exact=True)).to_be_visible()
     expect(page.locator("#error")).to_be_hidden()

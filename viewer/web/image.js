@@ -126,9 +126,13 @@ function imageView() {
     if (!hovered) return;
     const [title, ...rows] = hovered.describe();
     fill(tooltip, el("b", {}, keyed(hovered.colour, title)), el("dl", {}, terms(rows)));
-    const beside = (at, size, room) => `${Math.max(0, at + 16 + size < room ? at + 16 : at - 16 - size)}px`;
-    tooltip.style.left = beside(pointer[0], tooltip.offsetWidth, canvas.clientWidth);
-    tooltip.style.top = beside(pointer[1], tooltip.offsetHeight, canvas.clientHeight);
+    // Beside the shape rather than on it, unless that is far from the pointer.
+    const [left, right] = [0, 2].map((side) =>
+      clamp(hovered.box[side] * scale + x, pointer[0] - 120, pointer[0] + 120),
+    );
+    const fitsRight = right + 16 + tooltip.offsetWidth < canvas.clientWidth;
+    tooltip.style.left = `${Math.max(0, fitsRight ? right + 16 : left - 16 - tooltip.offsetWidth)}px`;
+    tooltip.style.top = `${Math.min(pointer[1], canvas.clientHeight - tooltip.offsetHeight - 8)}px`;
   }
 
   function showPanels(kept, layer) {

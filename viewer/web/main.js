@@ -40,7 +40,7 @@ function showStatus() {
   const done = embedded ? `A static copy with ${counted(source.sampleSize, "image")}` : counted(total, "image");
   fill(
     document.getElementById("status"),
-    !about ? ["Opening the dataset", el("progress")] : about.done ? done : reading,
+    !about ? ["Opening the dataset", el("progress", { value: 0 })] : about.done ? done : reading,
   );
   fill(document.getElementById("dataset"), about?.name);
   document.title = about ? `${about.name} · DAMM` : "DAMM";

@@ -57,8 +57,7 @@ function plotCurves(slot, curves, group, style) {
 }
 
 function plotPrecisionRecall(slot, curves) {
-  const envelope = (precisions) =>
-    precisions.map((own, level) => (own == null ? null : Math.max(...precisions.slice(0, level + 1))));
+  const envelope = (precisions) => precisions.map((_, level) => Math.max(...precisions.slice(0, level + 1)));
   const lines = about.classes.flatMap((name, classId) =>
     !Object.hasOwn(curves, name)
       ? []
