@@ -1,21 +1,26 @@
 import glob
 import logging
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from ..configs.errors import DatasetError, SettingsError
 from ..configs.spelling import same_names
+from ..detector.export import is_onnx
 from . import options
 from .output import print_json
+
+if TYPE_CHECKING:
+    from ..detector.checkpoint import ModelCard
+    from ..pipeline.datasets import Dataset
 
 log = logging.getLogger(__name__)
 
 
 def evaluate(
     path: options.DatasetPath,
-    model: Annotated[Path | None, Option("--model", metavar="RUN", help="A run folder or checkpoint file.")] = None,
+    model: Annotated[Path | None, Option("--model", metavar="RUN", help="A run, checkpoint or ONNX file.")] = None,
     results: Annotated[Path | None, Option("--results", metavar="FILE", help="Anyone's detections.")] = None,
     without_priors: Annotated[bool, Option("--without-priors", help="Give the model no priors.")] = False,
     budget: options.Budget = None,
@@ -44,6 +49,8 @@ def evaluate(
         raise SettingsError("Give --model or --results, not both.")
     if (without_priors or budget is not None) and not model:
         raise SettingsError(f"{'--without-priors' if without_priors else '--budget'} needs --model.")
+    if model and is_onnx(model) and budget is not None:
+        raise SettingsError(f"{model} has its budget built in. Give --budget to `damm export` instead.")
     if results and out and _would_replace(results, out, split):
         raise SettingsError(f"--out {out} would overwrite {results}. Give another folder.")
     settings = inputs.read_settings(None, None, None, proposer=proposer, segmenter=segmenter, device=device)
@@ -52,18 +59,17 @@ def evaluate(
     if results:
         subject, dataset = str(results), inputs.open_dataset(path, classes=names, **reading)
     elif model:
-        from ..detector.checkpoint import load_model
+        if is_onnx(model):
+            from ..detector.export.runtime import OnnxModel
 
-        loaded = load_model(model).with_budget(budget)
+            loaded = OnnxModel.open(model, settings.machine)
+        else:
+            from ..detector.checkpoint import load_model
+
+            loaded = load_model(model).with_budget(budget)
         without_priors = without_priors or loaded.card.priors is None
         subject = f"{model}, {'without' if without_priors else 'with'} priors"
-        same_classes = names is None or same_names(names, loaded.card.classes)
-        dataset = inputs.open_dataset(path, classes=loaded.card.classes if same_classes else names, **reading)
-        if format is None and (loaded.card.dataset_format or "").startswith(f"{dataset.format}-"):
-            # The same files read another way, such as CrowdHuman's visible boxes: score what the model learned.
-            reading["format"] = loaded.card.dataset_format
-            dataset = inputs.open_dataset(path, classes=dataset.classes, **reading)
-        folder = inputs.cache_folder(path, cache)
+        dataset, folder = open_for_model(path, loaded.card, names, **reading), inputs.cache_folder(path, cache)
         if not without_priors and (variant or proposer or segmenter):
             priors = inputs.PriorCache(folder, inputs.choose_variant(folder, settings, dataset.classes, variant))
         elif not without_priors:
@@ -102,6 +108,19 @@ def evaluate(
     elif done.scores:
         print(f"{subject}\nSplit: {split}, read as {dataset.format}")
         print_scores(done.scores)
+
+
+def open_for_model(path: Path, card: "ModelCard", names: list[str] | None, **reading: Any) -> "Dataset":
+    """With the model's classes, unless `names` are others."""
+    from .inputs import open_dataset
+
+    same_classes = names is None or same_names(names, card.classes)
+    dataset = open_dataset(path, classes=card.classes if same_classes else names, **reading)
+    if reading["format"] is None and (card.dataset_format or "").startswith(f"{dataset.format}-"):
+        # The same files read another way, such as CrowdHuman's visible boxes: score what the model learned.
+        reading["format"] = card.dataset_format
+        return open_dataset(path, classes=dataset.classes, **reading)
+    return dataset
 
 
 def _would_replace(results: Path, out: Path, split: str) -> bool:

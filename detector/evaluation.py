@@ -17,6 +17,7 @@ from .run_files import run_folder_of
 
 if TYPE_CHECKING:
     from .checkpoint import Model
+    from .export.runtime import OnnxModel
 
 _CLASS_BLIND_PROTOCOLS = ("uavdt", "detrac")
 
@@ -51,7 +52,7 @@ def suit_protocol(detections: list[Detections], protocol: str) -> list[Detection
 def evaluate(
     dataset: Dataset,
     cache: PriorCache | None = None,
-    model: "Model | None" = None,
+    model: "Model | OnnxModel | None" = None,
     *,
     split: str = "val",
     protocol: str | None = None,

@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from torchvision.ops import box_convert
 
 from ..configs.errors import ImageError
 from ..configs.settings import MachineSettings
@@ -21,8 +23,11 @@ from .inputs.uncached import no_priors
 from .inputs.views import View
 from .metrics import Detections
 from .model.boxes import to_xyxy
-from .model.records import Predictions
+from .model.records import Answers, Predictions, QueryKind
 from .tracing import Recorder, best_pairs
+
+if TYPE_CHECKING:
+    from .export.runtime import OnnxModel
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +45,7 @@ class SplitDetections:
 
 @torch.no_grad()
 def detect(
-    model: Model,
+    model: "Model | OnnxModel",
     images: CachedSplit | Split,
     machine: MachineSettings | None = None,
     max_detections: int | None = None,
@@ -49,15 +54,17 @@ def detect(
 ) -> SplitDetections:
     """Runs without autocast, whose rounding would make a score depend on the batch.
 
-    Cached images are also decoded without their priors, unless `both_ways` is false.
+    Cached images are also decoded without their priors, unless `both_ways` is false. An ONNX file shows nothing of
+    its layers, so it leaves `recorder` empty.
     """
     card, hardware = model.card, find_hardware(machine or MachineSettings())
     cached, split = (images, images.split) if isinstance(images, CachedSplit) else (None, images)
     cached = cached if card.priors else None
     if cached is not None:
         card.require_own_priors(cached.cache.variant)
-    network = model.network.to(hardware.device, memory_format=torch.channels_last).eval()  # pyright: ignore
-    batches = _Batches(card, split, cached, _BATCH_SIZE[hardware.device.type])
+    if isinstance(model, Model):
+        model.network.to(hardware.device, memory_format=torch.channels_last).eval()  # pyright: ignore
+    batches = Batches(card, split, cached, _BATCH_SIZE[hardware.device.type])
     wanted = cached is not None, cached is None or both_ways
     found = SplitDetections(*([Detections.empty()] * len(split) if one else [] for one in wanted))
     cap = max(_FEWEST_DETECTIONS, card.settings.queries.selected_count, max_detections or 0)
@@ -69,17 +76,27 @@ def detect(
                 log.warning("%s. Its objects count as missed.", failure.rstrip("."))
             if batch is None:
                 continue
-            pixels, priors, _ = batch.to(hardware.device)
-            memory = network.encode(pixels)
+            (pixels, priors, _), memory = batch.to(hardware.device), None
             for given, results in ((priors, found.with_priors), (None, found.without_priors)):
-                if results:
-                    outputs = network.decode(memory, given)
-                    decoded = decode(outputs.final, split.sizes[indices], cap)
+                if not results:
+                    continue
+                if isinstance(model, Model):
+                    memory = memory or model.network.encode(pixels)
+                    outputs = model.network.decode(memory, given)
+                    final = outputs.final
                     if recorder:
                         recorder.add(indices, outputs, cap, with_priors=given is not None)
-                    for index, detections in zip(indices, decoded, strict=True):
-                        results[index] = detections
+                else:
+                    final = _as_predictions(model.answer(pixels, given))
+                for index, detections in zip(indices, decode(final, split.sizes[indices], cap), strict=True):
+                    results[index] = detections
     return found
+
+
+def _as_predictions(answers: Answers) -> Predictions:
+    """Padding needs no mark here, as its logits already rule it out."""
+    kinds = torch.where(answers.prior_rows >= 0, int(QueryKind.PRIOR), int(QueryKind.SELECTED))
+    return Predictions(answers.logits, box_convert(answers.xyxy, "xyxy", "cxcywh"), kinds)
 
 
 def decode(predictions: Predictions, sizes: Sequence[Sequence[int]] | np.ndarray, cap: int) -> list[Detections]:
@@ -93,7 +110,7 @@ def decode(predictions: Predictions, sizes: Sequence[Sequence[int]] | np.ndarray
 
 
 @dataclass(frozen=True)
-class _Batches:
+class Batches:
     card: ModelCard
     split: Split
     cached: CachedSplit | None

@@ -41,9 +41,9 @@ def exported_card(card: ModelCard, with_priors: bool, budget: str | None) -> Mod
     settings = card.settings
     decoder = settings.decoder.model_copy(update={"budget": budget or settings.decoder.budget})
     settings = settings.model_copy(update={"backbone": settings.backbone.untrained(), "decoder": decoder})
-    if with_priors and card.priors is not None:
-        return card.model_copy(update={"settings": settings, "priors": _without_paths(card.priors)})
-    return card.model_copy(update={"settings": settings, "priors": None, "thresholds": card.thresholds_without_priors})
+    priors = _without_paths(card.priors) if with_priors and card.priors else None
+    thresholds = (card.thresholds if priors else card.thresholds_without_priors) or (0.5,) * len(card.classes)
+    return card.model_copy(update={"settings": settings, "priors": priors, "thresholds": thresholds})
 
 
 def _without_paths(variant: Variant) -> Variant:

@@ -10,6 +10,8 @@ from torch.nn import functional
 from .layers import Linear, in_float32, zeroed
 from .tokens import LEVELS, first_tokens
 
+_MOST_GATHERED = 2**23  # numbers for each image
+
 
 class Taps(NamedTuple):
     """The four cells around each sampled point."""
@@ -66,7 +68,18 @@ def bilinear_taps(points: Tensor, sizes: Tensor, tokens: int) -> Taps:
 
 def weighted_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     """[B, T, D] table and [..., N] rows and weights -> their [..., D] sums, without gathering [..., N, D]."""
+    if torch.compiler.is_exporting():  # ONNX has embedding_bag only as a loop
+        return _gathered_sums(table.flatten(0, 1), rows, weights)
     sums = functional.embedding_bag(
         rows.flatten(0, -2), table.flatten(0, 1), mode="sum", per_sample_weights=weights.flatten(0, -2)
     )
     return sums.view(*rows.shape[:-1], -1)
+
+
+def _gathered_sums(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """[B * T, D] table and [B, Q, ..., N] rows and weights. Queries go in pieces, which bounds the memory."""
+    step = max(1, _MOST_GATHERED // (math.prod(rows.shape[2:]) * table.shape[1]))
+    pieces = zip(rows.split(step, 1), weights.split(step, 1), strict=True)
+    return torch.cat(
+        [(shares[..., None, :] @ functional.embedding(some, table))[..., 0, :] for some, shares in pieces], 1
+    )
