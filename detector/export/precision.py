@@ -61,6 +61,11 @@ def to_int8(model: ir.Model, feeds: Iterator[Feed], symmetric: bool) -> ir.Model
     else:  # weights of 7 bits, as with 8 the sums saturate on x86 processors without VNNI
         extra = {}
         choices = {"activation_type": QuantType.QUInt8, "op_types_to_quantize": _MAP_OPERATORS, "reduce_range": True}
+    nodes = list(_between_convolutions(model.graph))
+    for weights in (node.inputs[1] for node in nodes if node.op_type == "Conv"):
+        if weights is not None and weights.const_value is not None:
+            rounded = round_kernels(weights.const_value.numpy(), 127 if symmetric else 64)  # onnxruntime's two grids
+            weights.const_value = ir.tensor(rounded, name=weights.name)
     with tempfile.TemporaryDirectory() as folder, quiet():
         source, result = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         ir.save(model, source)
@@ -69,12 +74,24 @@ def to_int8(model: ir.Model, feeds: Iterator[Feed], symmetric: bool) -> ir.Model
             result,
             _Feeds(feeds),
             per_channel=True,
-            nodes_to_quantize=[node.name for node in _between_convolutions(model.graph)],
+            nodes_to_quantize=[node.name for node in nodes],
             calibration_providers=["CPUExecutionProvider"],
             extra_options=extra | {"CalibMovingAverage": True},  # the mean of the images' extremes, not the rarest
             **choices,
         )
         return ir.load(result)
+
+
+def round_kernels(weights: NDArray[np.float32], steps: int) -> NDArray[np.float32]:
+    """[O, I, ...] weights on a grid of `steps` up to each output's largest, rounded so that each kernel keeps its sum.
+
+    Neighbouring pixels are alike, so a kernel's errors then cancel. Rounding each weight alone shifts whole maps.
+    """
+    kernels = weights.reshape(*weights.shape[:2], -1)
+    step = np.maximum(np.abs(kernels).max((1, 2), keepdims=True) / steps, np.finfo(np.float32).tiny)
+    below, remainders = np.divmod(kernels / step, 1)
+    goes_up = (-remainders).argsort().argsort() < remainders.sum(2, keepdims=True).round()
+    return ((below + goes_up) * step).reshape(weights.shape)
 
 
 class _Feeds(CalibrationDataReader):

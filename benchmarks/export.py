@@ -1,0 +1,91 @@
+"""Scores exported files through the script in docs/export.md, beside PyTorch, and times them at batch 1.
+
+Give files that `damm export` wrote from RUN without priors. The timed rows take turns, from pixels to answers.
+"""
+
+import contextlib
+import io
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import typer
+
+from damm.detector.checkpoint import Model, load_model
+from damm.detector.evaluation import evaluate
+from damm.detector.export.runtime import OnnxModel
+from damm.detector.inference import Batches
+from damm.detector.metrics import Detections, score
+from damm.detector.model.fusing import fuse
+from damm.pipeline.datasets import Split, open_dataset
+
+SCRIPT = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs" / "export.md").read_text(), re.S)[0]
+KEPT = 500  # pairs of query and class, as in `damm eval`
+
+
+def run_script(file: Path, split: Split) -> list[Detections]:
+    """The script's own text runs on each image. Only its session is kept from one to the next."""
+    session, found = OnnxModel.open(file).session, []
+    for sample in split:
+        names: dict[str, Any] = {}
+        with (
+            patch("onnxruntime.InferenceSession", return_value=session),
+            patch.object(sys, "argv", ["detect.py", str(file), str(sample.path)]),
+            contextlib.redirect_stdout(io.StringIO()),
+        ):
+            exec(SCRIPT, names)
+        boxes, scores = names["boxes"] * (names["image"].size * 2), names["scores"]
+        rows, class_ids = np.unravel_index(np.argsort(-scores, axis=None)[:KEPT], scores.shape)
+        found.append(Detections(boxes[rows], scores[rows, class_ids], class_ids))
+    return found
+
+
+@torch.no_grad()
+def milliseconds(model: Model, files: list[Path], split: Split, runs: int) -> dict[str, float]:
+    batch = Batches(model.card, split, None, size=1)(0)[1]
+    assert batch is not None
+    network, fused = (one.to(memory_format=torch.channels_last) for one in (model.network, fuse(model.network)))
+    rows: dict[str, Callable[[], object]] = {
+        "PyTorch": partial(network.answer, batch.images),
+        "PyTorch, fused": partial(fused.answer, batch.images),
+        **{file.name: partial(OnnxModel.open(file).answer, batch.images) for file in files},
+    }
+    times: dict[str, list[float]] = {name: [] for name in rows}
+    for _ in range(runs):
+        for name, row in rows.items():
+            row()  # the row before leaves its threads spinning, and its data in the caches
+            started = time.perf_counter()
+            row()
+            times[name].append(1000 * (time.perf_counter() - started))
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def main(
+    dataset: Path,
+    run: Path,
+    files: list[Path],
+    runs: Annotated[int, typer.Option(help="Timed runs; 0 only scores.")] = 15,
+    scored: Annotated[bool, typer.Option("--score/--no-score")] = True,
+) -> None:
+    model = load_model(run)
+    opened = open_dataset(dataset, classes=model.card.classes)
+    split = opened.split("val")
+    if scored:
+        found = {"PyTorch": evaluate(opened, model=model).detections}
+        for name, detections in (found | {file.name: run_script(file, split) for file in files}).items():
+            figures = score(opened, split, detections).figures
+            print(f"{name:24}", *(f"{key} {figures[key]:6.2f}" for key in ("AP", "AP50", "AP75")), sep="  ")
+    for name, value in (milliseconds(model, files, split, runs) if runs else {}).items():
+        print(f"{name:24}{value:8.1f} ms")
+
+
+if __name__ == "__main__":
+    typer.run(main)
