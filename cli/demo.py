@@ -25,6 +25,7 @@ def demo(
     as_json: options.Json = False,
 ) -> None:
     """Do the whole job on a built-in sample. It uses real pretrained models, and needs no dataset."""
+    from ..detector.export.origin import Origin
     from ..pipeline.demo_sample import write_sample
     from ..viewer import draw_pictures
     from . import inputs
@@ -39,6 +40,7 @@ def demo(
     )
     dataset = inputs.open_dataset(write_sample(out / "sample"))
     summary, priors = run_stages(dataset, settings, out / "cache", out / "train")
+    Origin(dataset=out / "sample", cache=out / "cache").save(summary.folder)
     pictures = draw_pictures(dataset, priors, out / "pictures", split="val")
     print_run(summary, report_on(summary, dataset, priors), as_json)
     command = shlex.join(

@@ -9,6 +9,7 @@ from ..configs.errors import DammError
 from .check import check
 from .demo import demo
 from .evaluate import evaluate
+from .export import export
 from .fetch import fetch
 from .inspect import inspect
 from .precompute import precompute
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, run, check, fetch, precompute, inspect, train, profile):
+for command in (demo, run, check, fetch, precompute, inspect, train, export, profile):
     app.command()(command)
 app.command("eval")(evaluate)
 

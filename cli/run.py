@@ -40,6 +40,7 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Precompute, train and evaluate. Run again, it continues."""
+    from ..detector.export.origin import Origin
     from . import inputs
 
     flags = {"proposer": proposer, "segmenter": segmenter, "threshold": threshold, "minutes": minutes, "device": device}
@@ -54,6 +55,7 @@ def run(
         from ..detector.training import train
 
         summary, priors = train(dataset, None, settings, folders[1], protocol), None
+    Origin(dataset=path, cache=folders[0], format=format, frame_step=frame_step, limit=limit).save(summary.folder)
     print_run(summary, report_on(summary, dataset, priors), as_json)
 
 

@@ -34,7 +34,9 @@ def train(
     else:
         dataset, priors = inputs.open_dataset(path, classes=options.class_names(classes), **reading), None
 
+    from ..detector.export.origin import Origin
     from ..detector.training import train
 
     summary = train(dataset, priors, settings, inputs.run_folder(path, out), protocol)
+    Origin(dataset=path, cache=inputs.cache_folder(path, cache), **reading).save(summary.folder)
     print_run(summary, report_on(summary, dataset, priors), as_json)

@@ -82,7 +82,7 @@ def profile(
     noise = torch.randint(256, (3, size[1], size[0]), dtype=torch.uint8, generator=random)
     pixels = (noise if image is None else pil_to_tensor(image.resize(size))).expand(batch, -1, -1, -1)
     pixels = pixels.to(device, memory_format=torch.channels_last)
-    given = _made_up_priors(model, batch, priors, random, device) if priors else None
+    given = made_up_priors(model, batch, priors, random, device) if priors else None
 
     flops: dict[str, float] = {}
     times: list[list[float]] = []
@@ -127,7 +127,7 @@ def _parameters(modules: list[nn.Module | None]) -> int:
     return sum(parameter.numel() for module in modules if module is not None for parameter in module.parameters())
 
 
-def _made_up_priors(model: Model, batch: int, count: int, random: torch.Generator, device: torch.device) -> PriorBatch:
+def made_up_priors(model: Model, batch: int, count: int, random: torch.Generator, device: torch.device) -> PriorBatch:
     card, queries = model.card, model.card.settings.queries
     count = min(count, queries.prior_count)
 

@@ -1,6 +1,7 @@
 import os
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # the tests download nothing
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # and send nothing
 
 import pytest
 

@@ -21,7 +21,7 @@ def refine(boxes: Tensor, deltas: Tensor, mode: str) -> Tensor:
         return (torch.logit(boxes, eps=1e-5) + deltas).sigmoid()
     centres, sizes = boxes[..., :2], boxes[..., 2:]
     growth = (0.5 * deltas[..., 2:]).clamp(-4, 4).exp()
-    return torch.cat([centres + 0.25 * deltas[..., :2] * sizes, (sizes * growth).clamp(MIN_SIDE, 2)], -1)
+    return torch.cat([centres + 0.25 * deltas[..., :2] * sizes, (sizes * growth).clamp(MIN_SIDE, 2.0)], -1)
 
 
 def shared_area(first: Tensor, second: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ class Decoder(nn.Module):
         def prune(index: int, predictions: Predictions, least_score: float) -> tuple[Tensor, Tensor]:
             """An image's allowance follows its own pool, however large its batch-mates' are."""
             share, dropped = budget.left_after(index)
-            allowed, room = (pools * share).round() - dropped, math.ceil(places * share) - dropped
+            allowed, room = (pools.float() * share).round() - dropped, math.ceil(places * share) - dropped
             return survivors(predictions, allowed, room, settings.reserved if self.training else 0, least_score)
 
         found, denoised, pool_rows = [], [], []
