@@ -40,10 +40,8 @@ def main(video: Path, model: Path, out: Path, refresh: int = 10, limit: int | No
         rows.append((sum(done.seconds.values()) / done.images, done.detections))
         f1 = 2 * count_matches(out / name, out / "every frame") / max(1, done.detections + rows[0][1])
         stages = ", ".join(f"{stage} {1000 * seconds / done.images:.0f}" for stage, seconds in done.seconds.items())
-        print(
-            f"{name:12} {done.images} frames, {1000 * rows[-1][0]:5.0f} ms each ({stages}), {rows[0][0] / rows[-1][0]:.1f}x, "
-            f"{done.detections} detections, F1 {f1:.2f} against every frame"
-        )
+        print(f"{name}: {done.images} frames, {1000 * rows[-1][0]:.0f} ms each ({stages})")
+        print(f"  {rows[0][0] / rows[-1][0]:.1f}x, {done.detections} detections, F1 {f1:.2f} against every frame")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 import glob
 import logging
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -10,12 +10,16 @@ from ..configs.spelling import same_names
 from . import options
 from .output import print_json
 
+if TYPE_CHECKING:
+    from ..detector.checkpoint import ModelCard
+    from ..pipeline.datasets import Dataset
+
 log = logging.getLogger(__name__)
 
 
 def evaluate(
     path: options.DatasetPath,
-    model: Annotated[Path | None, Option("--model", metavar="RUN", help="A run folder or checkpoint file.")] = None,
+    model: Annotated[Path | None, Option("--model", metavar="RUN", help="A run, checkpoint or ONNX file.")] = None,
     results: Annotated[Path | None, Option("--results", metavar="FILE", help="Anyone's detections.")] = None,
     without_priors: Annotated[bool, Option("--without-priors", help="Give the model no priors.")] = False,
     budget: options.Budget = None,
@@ -52,18 +56,12 @@ def evaluate(
     if results:
         subject, dataset = str(results), inputs.open_dataset(path, classes=names, **reading)
     elif model:
-        from ..detector.checkpoint import load_model
+        from ..detector.loading import open_model
 
-        loaded = load_model(model).with_budget(budget)
+        loaded = open_model(model, budget, settings.machine)
         without_priors = without_priors or loaded.card.priors is None
         subject = f"{model}, {'without' if without_priors else 'with'} priors"
-        same_classes = names is None or same_names(names, loaded.card.classes)
-        dataset = inputs.open_dataset(path, classes=loaded.card.classes if same_classes else names, **reading)
-        if format is None and (loaded.card.dataset_format or "").startswith(f"{dataset.format}-"):
-            # The same files read another way, such as CrowdHuman's visible boxes: score what the model learned.
-            reading["format"] = loaded.card.dataset_format
-            dataset = inputs.open_dataset(path, classes=dataset.classes, **reading)
-        folder = inputs.cache_folder(path, cache)
+        dataset, folder = open_for_model(path, loaded.card, names, **reading), inputs.cache_folder(path, cache)
         if not without_priors and (variant or proposer or segmenter):
             priors = inputs.PriorCache(folder, inputs.choose_variant(folder, settings, dataset.classes, variant))
         elif not without_priors:
@@ -90,7 +88,7 @@ def evaluate(
             machine=settings.machine,
             protocol=protocol,
             max_detections=max_detections,
-            run=model,
+            run=model if budget is None else None,  # the viewer shows the run as it was trained
         )
 
     if out:
@@ -102,6 +100,19 @@ def evaluate(
     elif done.scores:
         print(f"{subject}\nSplit: {split}, read as {dataset.format}")
         print_scores(done.scores)
+
+
+def open_for_model(path: Path, card: "ModelCard", names: list[str] | None, **reading: Any) -> "Dataset":
+    """With the model's classes, unless `names` are others."""
+    from .inputs import open_dataset
+
+    same_classes = names is None or same_names(names, card.classes)
+    dataset = open_dataset(path, classes=card.classes if same_classes else names, **reading)
+    if reading["format"] is None and (card.dataset_format or "").startswith(f"{dataset.format}-"):
+        # The same files read another way, such as CrowdHuman's visible boxes: score what the model learned.
+        reading["format"] = card.dataset_format
+        return open_dataset(path, classes=dataset.classes, **reading)
+    return dataset
 
 
 def _would_replace(results: Path, out: Path, split: str) -> bool:

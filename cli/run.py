@@ -42,6 +42,7 @@ def run(
 ) -> None:
     """Precompute, train and evaluate. Run again, it continues. Images without labels learn from their priors."""
     from ..configs.settings import NO_SEGMENTER, SegmenterSettings
+    from ..detector.export.origin import Origin
     from ..detector.labelling import teaches_itself
     from . import inputs
 
@@ -61,6 +62,7 @@ def run(
         from ..detector.training import train
 
         summary, priors = train(dataset, None, settings, folders[1], protocol), None
+    Origin(dataset=path, cache=folders[0], format=format, frame_step=frame_step, limit=limit).save(summary.folder)
     print_run(summary, report_on(summary, priors), as_json)
 
 

@@ -1,7 +1,7 @@
 """A trained model, ready to be called on images."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
+from torch import Tensor
 
 from ...cache import Priors, Proposals
 from ...configs.errors import ImageError, SettingsError
@@ -18,10 +19,13 @@ from ...pipeline.datasets import Labels, load_image
 from ...pipeline.datasets.images import upright_rgb
 from ...pipeline.hardware import explaining_memory, find_hardware
 from ...pipeline.tiling import merge, place_tiles
-from ..checkpoint import load_model
+from ..checkpoint import Model, ModelCard
 from ..inputs.batches import collate
 from ..inputs.scenes import Shot, compose
 from ..inputs.views import View
+from ..loading import open_model
+from ..model.fusing import fuse
+from ..model.records import Answers, PriorBatch
 from .costs import Costs
 from .prior_source import PriorSource
 from .results import Found, Prediction
@@ -55,9 +59,7 @@ class Detector:
         path, machine, self.costs = Path(model), MachineSettings(device=device), Costs()
         self.hardware, self.threshold, self._tiles = find_hardware(machine), threshold, tiles
         with self.costs.timing("loading"):
-            loaded = load_model(path).with_budget(budget)
-            network = loaded.network.to(self.hardware.device, memory_format=torch.channels_last)  # pyright: ignore
-            self.card, self._answer = loaded.card, network.answer
+            self.card, self._answer = _load(path, budget, machine, self.hardware.device)
             beside_run = (path if path.is_dir() else path.parent).resolve().parent / "cache"
             models = {"proposer": proposer, "segmenter": segmenter}
             self.priors = PriorSource(self.card, priors, Path(cache or beside_run), models, machine, self.costs)
@@ -128,6 +130,15 @@ class Detector:
                 prior_rows = np.append(scene.priors.rows, -1)[slots[index, live].numpy()]
                 found.append(Found(boxes, scores.numpy(), prior_rows, shot.priors, shot.image.size))
         return found
+
+
+def _load(
+    path: Path, budget: str | None, machine: MachineSettings, device: torch.device
+) -> tuple[ModelCard, Callable[[Tensor, PriorBatch | None], Answers]]:
+    model = open_model(path, budget, machine)
+    if not isinstance(model, Model):
+        return model.card, model.answer
+    return model.card, fuse(model.network).to(device, memory_format=torch.channels_last).answer  # pyright: ignore
 
 
 def _read(picture: Picture) -> tuple[Image.Image, Path | None]:
