@@ -5,6 +5,7 @@ from .output import print_json
 def fetch(
     proposer: options.Proposer = None,
     segmenter: options.Segmenter = None,
+    init: options.Init = None,
     preset: options.Preset = None,
     config: options.Config = None,
     assignments: options.Assignments = None,
@@ -20,7 +21,7 @@ def fetch(
     presets = {inputs.with_detector_preset(preset, one) for one in ("base", find_hardware(MachineSettings()).preset)}
     fetched = fetch(
         *(
-            inputs.read_settings(one, config, assignments, proposer=proposer, segmenter=segmenter)
+            inputs.read_settings(one, config, assignments, proposer=proposer, segmenter=segmenter, init=init)
             for one in sorted(presets)
         )
     )

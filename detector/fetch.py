@@ -8,12 +8,13 @@ from ..configs.settings import NO_SEGMENTER, BackboneSettings, Settings
 from ..pipeline.weights import Weights, find_weights
 from ..pipeline.weights.backbones import backbone_file
 from ..pipeline.weights.original import OriginalWeights
+from .init import starting_backbone
 from .model.backbone import Backbone
 
 
 @dataclass(frozen=True)
 class Fetched:
-    role: str  # proposer, segmenter, tokenizer or backbone
+    role: str  # proposer, segmenter, tokenizer, init or backbone
     name: str
     path: Path | None  # None where timm keeps the file for itself
 
@@ -22,17 +23,19 @@ def fetch(*settings: Settings) -> list[Fetched]:
     """Brings each hub model of these settings up to date, once. Local folders and checkpoints stay as they are."""
     models = dict.fromkeys(model for one in settings for model in _models(one))
     fetched = [part for role, name in models for part in _parts(find_weights(name, role, update=True))]
-    backbones = {(one.backbone.name, one.backbone.weights): one.backbone for one in settings if one.backbone.pretrained}
+    backbones = {(one.name, one.weights): one for one in map(starting_backbone, settings) if one.pretrained}
     return fetched + [_fetch_backbone(backbone) for backbone in backbones.values()]
 
 
 def _models(settings: Settings) -> list[tuple[str, str]]:
     """Each role in use, with its model's name."""
+    names = {"proposer": settings.proposer.model, "segmenter": settings.segmenter.model}
     names = {
-        "proposer": settings.proposer.model,
-        "segmenter": settings.segmenter.model,
+        role: name for role, name in names.items() if settings.queries.use_priors or f"{role}.model" in settings.stated
     }
-    return [(role, name) for role, name in names.items() if name and name != NO_SEGMENTER]
+    if (init := settings.train.init) and not Path(init).expanduser().exists():
+        names["init"] = init
+    return [(role, name) for role, name in names.items() if name != NO_SEGMENTER]
 
 
 def _parts(weights: Weights) -> list[Fetched]:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..cache import Variant
 from ..configs.errors import ModelError, SettingsError
-from ..configs.settings import EncoderSettings, ModelSettings, Settings
+from ..configs.settings import BackboneSettings, EncoderSettings, ModelSettings, Settings
 from ..configs.spelling import find_class
 from ..pipeline.weights import find_weights
 from . import rt_detr
@@ -110,6 +110,15 @@ class Init:
         if self.priors is None or priors is None:
             return False
         return self.priors.proposer_source.digest == priors.proposer_source.digest
+
+
+def starting_backbone(settings: Settings, priors: Variant | None = None) -> BackboneSettings:
+    """A new run's backbone. It needs no weights of its own if `train.init` brings them."""
+    if settings.train.init is None:
+        return settings.backbone
+    init = Init.open(settings.train.init)
+    settings = init.shape(settings, priors)
+    return settings.backbone.untrained() if init.has_backbone(settings) else settings.backbone
 
 
 def _copy(name: str, source: Tensor, target: Tensor, classes: Sequence[int | None], count: int) -> bool:

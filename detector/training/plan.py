@@ -16,7 +16,7 @@ from ...pipeline.cached_split import CachedSplit
 from ...pipeline.datasets import Dataset, Kind
 from ...pipeline.hardware import Hardware
 from ..checkpoint import ModelCard
-from ..init import Init, Loaded
+from ..init import Init, Loaded, starting_backbone
 from ..inputs.loading import load_ahead
 from ..model.backbone import Backbone
 from ..model.network import Network
@@ -80,12 +80,7 @@ class Plan(Section):
 
 def check_start(settings: Settings, variant: Variant | None) -> None:
     """Fetches the weights that a new run starts from, and raises if they are of no use."""
-    backbone = settings.backbone
-    if settings.train.init is not None:
-        init = Init.open(settings.train.init)
-        settings = init.shape(settings, variant)
-        backbone = settings.backbone.untrained() if init.has_backbone(settings) else settings.backbone
-    Backbone(backbone, settings.input.size).check()
+    Backbone(starting_backbone(settings, variant), settings.input.size).check()
 
 
 def make_plan(request: Request, settings: Settings, dataset: Dataset, images: CachedSplit, hardware: Hardware) -> Plan:

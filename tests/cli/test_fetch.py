@@ -6,6 +6,7 @@ import pytest
 import timm
 import torch
 from huggingface_hub import constants
+from random_rt_detr import save_rt_detr
 from safetensors.torch import load_file, save
 from tiny_models import VOCABULARY
 from toy_world import tiny_options
@@ -16,7 +17,7 @@ from damm.configs.errors import ModelError, SettingsError
 from damm.configs.settings import BackboneSettings
 from damm.detector.model.backbone import Backbone
 
-BACKBONE = ["--set", "backbone.name=test_resnet", "--set", "backbone.pretrained=true"]
+BACKBONE = ["--init", "none", "--set", "backbone.name=test_resnet", "--set", "backbone.pretrained=true"]
 
 
 def damm(*arguments):
@@ -54,7 +55,7 @@ def test_after_fetch_no_stage_asks_the_hub(hub, root, offline, monkeypatch):
 def test_an_original_checkpoint_needs_only_its_tokenizer(hub, root):
     torch.save({"model": original_checkpoints.grounding_dino(len(VOCABULARY))}, "dino.pth")
     models = ["--proposer", "dino.pth", "--segmenter", "none"]
-    fetched = damm("fetch", *models, "--set", "backbone.pretrained=false")["weights"]
+    fetched = damm("fetch", *models, "--init", "none", "--set", "backbone.pretrained=false")["weights"]
     assert [one["role"] for one in fetched] == ["proposer", "tokenizer"]
     hub.vanish()
     options = ["--classes", "red", "--limit", 1, "--set", "tiling.mode=never"]
@@ -71,11 +72,28 @@ def test_fetch_updates_the_backbone_that_training_starts_from(hub):
     assert loaded["conv1.0.weight"].equal(load_file(file)["conv1.0.weight"])
 
 
+def test_a_preset_without_priors_fetches_only_the_detector_that_it_starts_from(hub, tmp_path):
+    save_rt_detr(tmp_path / "rt-detr")
+    hub.publish("makers/rt-detr", str(tmp_path / "rt-detr"))
+    fetched = damm("fetch", "--preset", "sq-r18", "--init", "makers/rt-detr")["weights"]
+    assert [(one["role"], one["name"]) for one in fetched] == [("init", "makers/rt-detr")]
+
+
 def test_what_cannot_be_fetched_is_an_error(hub):
     with pytest.raises(ModelError, match="Cannot download the segmenter makers/nothing"):
         damm("fetch", "--proposer", "makers/detr", "--segmenter", "makers/nothing")
     with pytest.raises(SettingsError, match="timm has no 'resnet81'"):
-        damm("fetch", "--proposer", "makers/detr", "--segmenter", "none", "--set", "backbone.name=resnet81")
+        damm(
+            "fetch",
+            "--proposer",
+            "makers/detr",
+            "--segmenter",
+            "none",
+            "--init",
+            "none",
+            "--set",
+            "backbone.name=resnet81",
+        )
 
 
 @pytest.mark.parametrize(
