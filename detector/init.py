@@ -61,11 +61,10 @@ class Init:
     def open(cls, name: str) -> Self:
         """A run's folder or checkpoint file, or the hub name or folder of an RT-DETR."""
         path = Path(name).expanduser()
-        folder = path if path.is_dir() else path.parent
-        if path.exists() and not (folder / "config.json").exists():
+        if path.is_file() or (path.is_dir() and not (path / "config.json").exists()):
             card, tensors = read_checkpoint(path)
             return cls(name, card.settings, card.classes, card.priors, lambda _: tensors)
-        weights = find_weights(str(folder) if path.is_file() else name, "init")
+        weights = find_weights(name, "init")
         return cls(name, *rt_detr.describe(weights), None, partial(rt_detr.read_tensors, weights))
 
     def shape(self, settings: Settings, priors: Variant | None) -> Settings:

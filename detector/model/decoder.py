@@ -69,11 +69,8 @@ class Decoder(nn.Module):
         final = found[-1]
         if any(budget.drop[depth - 1 : depth]):
             rows, live = prune(depth - 1, final, 0)
-            final = Predictions(
-                take(final.logits, rows),
-                take(final.boxes, rows),
-                torch.where(live, take(final.kinds, rows), int(QueryKind.PADDING)),
-            )
+            logits, boxes, kinds = (take(column, rows) for column in final)
+            final = Predictions(logits, boxes, torch.where(live, kinds, int(QueryKind.PADDING)))
         return Outputs(found, denoised, None if denoising is None else denoising.targets, None, pool_rows, final)
 
 

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from .records import Predictions, QueryKind
 
+_ROW_MULTIPLE = 8  # few distinct shapes keep the kernel caches warm
+
 
 def survivors(
     predictions: Predictions, allowed: Tensor, places: int, reserved: float = 0, least_score: float = 0
@@ -27,7 +29,7 @@ def survivors(
     if least_score:
         allowed = torch.minimum(allowed, (scores.sigmoid() >= least_score).sum(1, keepdim=True))
         if not torch.compiler.is_compiling():  # a graph masks the same queries, but keeps its shapes
-            places = min(places, int(allowed.max()))
+            places = min(places, _ROW_MULTIPLE * math.ceil(int(allowed.max()) / _ROW_MULTIPLE))
     best = scores.topk(min(max(places, 1), scores.shape[1]), dim=1)
     within_budget = torch.arange(best.indices.shape[1], device=scores.device) < allowed.clamp(min=1)
     return best.indices, within_budget & (best.values != -math.inf)

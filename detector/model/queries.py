@@ -110,32 +110,35 @@ class SelectedQueries(nn.Module):
     def __init__(self, classes: int, settings: QuerySettings, decoder: DecoderSettings) -> None:
         super().__init__()
         width, self.box_update = decoder.width, decoder.box_update
-        self.count, self.skip_border = settings.selected_count, settings.skip_border
+        self.count, self.border = settings.selected_count, _BORDER * settings.skip_border
         self.project = nn.Sequential(Linear(width, width), nn.LayerNorm(width))
         self.class_head = class_head(width, classes)
         self.box_head = mlp(width, width, width, 4, start_at_zero=True)
 
     def forward(self, memory: Memory, share: float, targets: Targets | None) -> tuple[Queries, TokenPredictions | None]:
         features, count = memory.features, min(math.ceil(share * self.count), memory.features.shape[1])
-        logits = None if targets is None else self._classify(features)
-        scores = self._best_logits(features) if logits is None else logits.amax(-1)
-        if self.skip_border:  # RT-DETR zeroes these tokens' features, so all have one score
-            scores = torch.where(_inside(memory.anchors), scores, self._best_logits(torch.zeros_like(features[:1, :1])))
-        rows = scores.topk(count, dim=1).indices
-        if targets is not None:
-            rows = torch.cat([rows, _owners(targets.boxes, memory.sizes)], 1)
+        # RT-DETR zeroes the features of tokens in the border, and gives them a box of ones.
+        centres = memory.anchors[:, :2]
+        inside = (torch.minimum(centres, 1 - centres) > self.border).all(1, keepdim=True)  # [T, 1]
+        if targets is None:
+            logits, scores = None, self._best_logits(features)
+            if self.border:
+                scores = torch.where(inside.T, scores, self._best_logits(torch.zeros_like(features[:1, :1])))
+            rows = scores.topk(count, dim=1).indices
+        else:
+            logits = self._classify(features * inside if self.border else features)
+            best = logits.amax(-1).topk(count, dim=1).indices
+            rows = torch.cat([best, _owners(targets.boxes, memory.sizes, self.border)], 1)
 
-        chosen, anchors = take(features, rows), memory.anchors[rows]
-        inside = _inside(anchors)[..., None] | (not self.skip_border)
-        chosen = self.project(chosen * inside).float()
+        chosen = self.project(take(features, rows) * inside[rows]).float()
         with in_float32(chosen):
-            boxes = torch.where(inside, refine(anchors, self.box_head(chosen), self.box_update), 1)
+            boxes = torch.where(inside[rows], refine(memory.anchors[rows], self.box_head(chosen), self.box_update), 1)
         classes = self.class_head.out_features
         queries = Queries.without_prior(chosen[:, :count].detach(), boxes[:, :count], QueryKind.SELECTED, classes)
         if logits is None:
             return queries, None
         selected = Predictions(self.class_head(chosen[:, :count]).float(), queries.boxes, queries.kinds)
-        return queries, TokenPredictions(logits, memory.anchors[:, :2], rows[:, count:], boxes[:, count:], selected)
+        return queries, TokenPredictions(logits, centres, rows[:, count:], boxes[:, count:], selected)
 
     def _classify(self, features: Tensor) -> Tensor:
         return self.class_head(self.project(features)).float()
@@ -148,16 +151,11 @@ class SelectedQueries(nn.Module):
         return torch.cat([self._classify(piece).amax(-1) for piece in pieces]).view(features.shape[:2])
 
 
-def _inside(anchors: Tensor) -> Tensor:
-    """[..., 4] -> [...] whether each lies clear of the border."""
-    x, y = anchors[..., 0], anchors[..., 1]
-    return (torch.minimum(x, y) > _BORDER) & (torch.maximum(x, y) < 1 - _BORDER)
-
-
-def _owners(boxes: Tensor, sizes: Tensor) -> Tensor:
-    """[B, M, 4] boxes -> [B, M] the token under each centre, on the map whose anchors are nearest in size."""
+def _owners(boxes: Tensor, sizes: Tensor, border: float) -> Tensor:
+    """[B, M, 4] boxes -> [B, M] the token nearest each centre, on the map whose anchors are nearest in size."""
     levels = (boxes[..., 2:].prod(-1).sqrt() / ANCHOR_SIDE).log2().round().long().clamp(0, LEVELS - 1)
-    cells = torch.minimum((boxes[..., :2] * sizes[levels]).long(), sizes[levels] - 1)
+    margins = (border * sizes[levels] + 0.5).long()  # cells in the border
+    cells = (boxes[..., :2] * sizes[levels]).long().clamp(margins, sizes[levels] - 1 - margins)
     return first_tokens(sizes)[levels] + cells[..., 1] * sizes[levels, 0] + cells[..., 0]
 
 
@@ -173,9 +171,5 @@ class LearnedQueries(nn.Module):
 
     def forward(self, batch: int) -> Queries:
         semantic = self.semantic.repeat(batch, 1, 1)
-        boxes = (
-            semantic.new_full((len(self.semantic), 4), _CENTRE)
-            if self.box_logits is None
-            else self.box_logits.sigmoid()
-        )
+        boxes = torch.full_like(semantic[..., :4], _CENTRE) if self.box_logits is None else self.box_logits.sigmoid()
         return Queries.without_prior(semantic, boxes.expand(batch, -1, -1), QueryKind.LEARNED, self.classes)

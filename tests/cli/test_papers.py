@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -100,3 +102,11 @@ def test_the_pages_options_give_a_different_model_for_each_row():
         assert set(options[::2]) <= {"--set"}
         models.add(load_settings(preset, overrides=parse_assignments(options[1::2])).model_dump_json())
     assert len(models) == len(set(rows)) > 20
+
+
+def test_each_equation_leads_to_its_function():
+    places = re.findall(r"`([\w.]+)` in `([\w/]+\.py)`", (PAGE.parent / "method.md").read_text())
+    assert len(places) >= 18
+    for name, file in places:
+        module = (file if "/" in file else f"detector/model/{file}").removesuffix(".py").replace("/", ".")
+        assert callable(attrgetter(name)(import_module(f"damm.{module}")))

@@ -43,7 +43,10 @@ def live(predictions):
 def test_a_budget_decides_what_runs(model, budget, counts, detections):
     own = model.network.inference_budget
     outputs = model.with_budget(budget).network(collate([scene(0)]).images)
-    assert all(layer.kinds.shape[1] <= count + 1 for layer, count in zip(outputs.layers, counts, strict=True))
+    assert all(
+        layer.kinds.shape[1] <= count + (7 if "score" in budget else 1)
+        for layer, count in zip(outputs.layers, counts, strict=True)
+    )
     assert [live(layer)[0] for layer in outputs.layers] == counts
     assert live(outputs.final) == [detections]
     assert model.network.inference_budget is own
@@ -59,7 +62,7 @@ def test_a_crowd_keeps_its_queries_and_an_empty_image_sheds_them(model):
     first, second, _ = model.with_budget("score=0.1").network(images, priors).layers
     reaching = (first.logits.sigmoid().amax(-1) >= 0.1) & (first.kinds != QueryKind.PADDING)
     assert live(second) == reaching.sum(1).tolist()
-    assert second.kinds.shape[1] == live(second)[0] > 3 * live(second)[1]
+    assert second.kinds.shape[1] - 8 < live(second)[0] > 3 * live(second)[1]
 
 
 @pytest.mark.parametrize("budget", BUDGETS)

@@ -128,6 +128,17 @@ def test_the_first_shortcut_leaves_a_trained_resnet_as_it_was():
     torch.testing.assert_close(maps(True), maps(False), atol=1e-4, rtol=1e-4)
 
 
+def test_with_a_blank_border_an_object_at_the_edge_is_still_taught():
+    network, batch = (
+        shaken_network(queries__skip_border=True),
+        collate([scene(0, objects=[(0, (0, 40, 1, 4), Kind.OBJECT)])]),
+    )
+    tokens = network(torch.rand(1, 3, 64, 1024) * 255, None, batch.targets).tokens
+    in_border = (tokens.centres[:, 0] - 0.5).abs() > 0.49
+    assert tokens.centres[tokens.owners[0, 0], 0] == 1.5 / 128
+    assert tokens.logits[0, in_border].std(0).max() < 1e-5 < tokens.logits[0].std(0).min()
+
+
 def class_gradients(objects):
     network, batch = shaken_network(), collate([scene(0, objects=objects)])
     outputs = network(*batch, 4)

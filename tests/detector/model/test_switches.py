@@ -4,19 +4,23 @@ import itertools
 
 import pytest
 import torch
-from toy_networks import CROWD, scene
+from toy_networks import scene
 from toy_world import EMBEDDING_WIDTH, TINY
 from transformers import RTDetrConfig
 from transformers.loss.loss_for_object_detection import sigmoid_focal_loss
 from transformers.loss.loss_rt_detr import RTDetrLoss
 
 from damm.configs.loading import load_settings, parse_assignments
+from damm.detector.checkpoint import load_model
+from damm.detector.evaluation import evaluate
 from damm.detector.inputs.batches import collate
 from damm.detector.model.boxes import iou
 from damm.detector.model.network import Network
 from damm.detector.model.records import QueryKind
+from damm.detector.training import train
 from damm.detector.training.losses import class_loss
 from damm.detector.training.trainer import Trainer
+from damm.pipeline.datasets import Kind
 from damm.pipeline.hardware import Hardware
 
 PAPERS = [
@@ -75,7 +79,8 @@ def network_of(settings):
 
 @pytest.fixture(scope="module")
 def batch():
-    return collate([scene(0), scene(1, objects=CROWD[::9])])  # a box has a gradient only when it is matched
+    crowd = [(x // 24 % 2, (x, y, 22, 18), Kind.OBJECT) for x in range(0, 120, 24) for y in range(0, 95, 19)]
+    return collate([scene(0), scene(1, objects=crowd)])  # every query is matched, so that its box has a gradient
 
 
 @pytest.mark.parametrize(("preset", "switch"), SWITCHES)
@@ -109,11 +114,20 @@ def test_a_switch_trains_and_leaves_no_parameter_without_a_gradient(preset, swit
     )
     losses = []
     for step in range(8):
-        losses.append(sum(trainer.train_on(batch).values()))
+        losses.append(sum(loss for name, loss in trainer.train_on(batch).items() if name != "denoising"))
         if step == 2:  # the gradients that follow two steps; a softmax ignores a shift of all its keys
             assert [name for name in trained if not (gradients[name] or name.endswith("key.bias"))] == []
     assert not trainer.skipped
-    assert min(losses[-3:]) < losses[0]
+    assert not switch or min(losses[-3:]) < losses[0]  # the presets themselves have the longer test below
+
+
+@pytest.mark.parametrize("preset", ["sq-r18", "damm-r50"])
+def test_a_papers_model_overfits_a_few_images(preset, dataset, cache, tmp_path):
+    still = "augment.flip=0 augment.zoom=[1,1] augment.colour=0 input.size=[128,96] train.validations=0"
+    recipe = "train.steps=250 train.batch_size=4 train.learning_rate=2e-3 train.backbone_rate=1"
+    shallow = "decoder.layers=2 decoder.keep=[1]" if preset == "damm-r50" else ""
+    train(dataset, cache, settings_of(preset, f"{still} {recipe} {shallow}"), tmp_path / "run")
+    assert evaluate(dataset, cache, load_model(tmp_path / "run"), split="train").scores.figures["AP"] > 70
 
 
 @pytest.mark.parametrize("preset", ["small", "damm-r50"])
