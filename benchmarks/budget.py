@@ -4,6 +4,7 @@ It trains `small` on the other cities (run again, it reuses that model), and nev
 """
 
 import statistics
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,7 +23,6 @@ from damm.detector.inputs.views import View
 from damm.detector.metrics import score
 from damm.detector.model.records import PriorBatch, QueryKind
 from damm.detector.model.tokens import Memory
-from damm.detector.profiling import clock
 from damm.detector.training import train
 from damm.pipeline.cached_split import CachedSplit
 from damm.pipeline.datasets import Dataset, open_dataset
@@ -30,13 +30,13 @@ from damm.pipeline.progress import track
 
 FAMILIES = {
     "fixed schedule": ["full", "trained", "0.5/0.25", "0.35/0.2", "0.25/0.15", "0.15/0.1"],
-    "adaptive": ["score=0.02", "score=0.03", "score=0.05", "score=0.07", "score=0.1", "score=0.15"],
+    "adaptive": [f"trained,score={score}" for score in (0.05, 0.1, 0.15, 0.2, 0.25, 0.3)],
     "fewer from the start": ["start=0.75", "start=0.5", "start=0.35", "start=0.25", "start=0.15"],
     "fewer layers": ["layers=2", "layers=1"],
 }
 BATCHES = (1, 16)
-ALLOWED_LOSS = 0.2  # AP, against `full`, with priors and without them
-TIMED_IMAGES, TIMED_RUNS = 48, 3
+ALLOWED_LOSS = 0.2  # AP, against the better of `full` and `trained`, with priors and without them
+TIMED_IMAGES, TIMED_RUNS = 32, 3
 
 Inputs = list[tuple[Memory, PriorBatch]]
 
@@ -93,30 +93,29 @@ def accuracy(model: Model, dataset: Dataset, inputs: Inputs) -> tuple[tuple[floa
 
 
 def times(models: dict[str, Model], inputs: Inputs) -> dict[str, float]:
-    """Milliseconds an image for query selection and the decoder. The budgets take turns on each batch."""
-    totals, device = dict.fromkeys(models, 0.0), torch.device("cpu")
+    """CPU milliseconds an image for query selection and the decoder. The budgets take turns on each batch."""
+    totals = dict.fromkeys(models, 0.0)
     for memory, priors in inputs:
         spans = {name: [] for name in models}
         for name in list(models) * TIMED_RUNS:
-            started = clock(device)
+            started = time.thread_time()
             models[name].network.decode(memory, priors)
-            spans[name].append(clock(device) - started)
+            spans[name].append(1000 * (time.thread_time() - started))
         for name in models:
             totals[name] += statistics.median(spans[name]) / TIMED_IMAGES
     return totals
 
 
-def plot(rows: dict[str, Row], chosen: str, path: Path) -> None:
+def plot(rows: dict[str, Row], best: np.ndarray, chosen: str, path: Path) -> None:
     figure = Figure(figsize=(8.4, 6), dpi=100, layout="constrained")
     grid = figure.subplots(2, len(BATCHES), sharex="col", sharey="row")
     for (mode, batch), axes in np.ndenumerate(grid):
-        best = rows["full"].ap[mode]
-        axes.axhspan(best - ALLOWED_LOSS, best, color="0.88", label=f"within {ALLOWED_LOSS} AP of full")
+        axes.axhspan(best[mode] - ALLOWED_LOSS, best[mode], color="0.88", label=f"costs up to {ALLOWED_LOSS} AP")
         for (family, budgets), marker in zip(FAMILIES.items(), "os^D", strict=True):
-            points = [(rows[name].ms[batch], rows[name].ap[mode]) for name in dict.fromkeys(["full", *budgets])]
+            points = [(rows[name].ms[batch], rows[name].ap[mode]) for name in budgets]
             axes.plot(*zip(*points, strict=True), marker=marker, markersize=4, linewidth=1, label=family)
         axes.plot(rows[chosen].ms[batch], rows[chosen].ap[mode], "ko", fillstyle="none", markersize=12, label=chosen)
-        axes.set(xlabel=f"ms an image with priors, batch {BATCHES[batch]}", ylabel=f"AP with{'out' * mode} priors")
+        axes.set(xlabel=f"CPU ms an image with priors, batch {BATCHES[batch]}", ylabel=f"AP with{'out' * mode} priors")
         axes.label_outer()
     grid[0, 0].legend(fontsize=8)
     figure.savefig(path)
@@ -128,6 +127,7 @@ def main(dataset: Path, cache: Path, out: Path = Path("runs/budget"), steps: int
     train(data, priors, load_settings("small", overrides={"train.steps": steps, "train.validations": 0}), out)
 
     torch.set_grad_enabled(False)
+    torch.set_num_threads(1)  # so that its CPU time is the decoder's, whatever else the machine does
     model = load_model(out)
     inputs = encode(model, CachedSplit(data, "val", priors))
     models = {name: model.with_budget(name) for budgets in FAMILIES.values() for name in budgets}
@@ -138,13 +138,14 @@ def main(dataset: Path, cache: Path, out: Path = Path("runs/budget"), steps: int
         for name, one in track(models.items(), "Scoring", len(models))
     }
 
-    print(f"{len(inputs[1])} held-out images\n{'budget':14} {'AP':>6} {'alone':>6}  ms at {BATCHES}  live queries")
+    print(f"{len(inputs[1])} held-out images\n{'budget':19} {'AP':>6} {'alone':>6}  ms at {BATCHES}  live queries")
     for name, row in rows.items():
-        print(f"{name:14}", *(f"{one:6.2f}" for one in (*row.ap, *row.ms)), "  ", *row.live.round().astype(int))
-    allowed = [name for name, row in rows.items() if (np.subtract(rows["full"].ap, row.ap) <= ALLOWED_LOSS).all()]
-    chosen = min(allowed, key=lambda name: rows[name].ms[0])
-    print(f"The fastest at batch 1 within {ALLOWED_LOSS} AP of full, both ways: {chosen}")
-    plot(rows, chosen, out / "budget.png")
+        print(f"{name:19}", *(f"{one:6.2f}" for one in (*row.ap, *row.ms)), "  ", *row.live.round().astype(int))
+    best = np.maximum(rows["full"].ap, rows["trained"].ap)
+    allowed = [name for name, row in rows.items() if (best - row.ap <= ALLOWED_LOSS).all()]
+    chosen = min(allowed, key=lambda name: rows[name].ms[0], default="trained")
+    print(f"The fastest at batch 1 that costs at most {ALLOWED_LOSS} AP, both ways: {chosen}")
+    plot(rows, best, chosen, out / "budget.png")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ def profile(
     config: options.Config = None,
     assignments: options.Assignments = None,
     budget: options.Budget = None,
-    size: Annotated[str, Option("--size", metavar="WxH", help="The canvas, or one side of a square.")] = "640x640",
+    size: Annotated[str | None, Option("--size", metavar="WxH", help="The canvas, or a square's side; 640.")] = None,
     batch: Annotated[int, Option("--batch", min=1, max=256, metavar="N", help="Images at once.")] = 1,
     image: Annotated[Path | None, Option("--image", metavar="FILE", help="Run on this, in place of noise.")] = None,
     priors: Annotated[
@@ -37,17 +37,18 @@ def profile(
 
     if model and (preset or config or assignments):
         raise SettingsError("A model has its own settings. Give --model, or else --preset, --config and --set.")
-    width, _, height = size.lower().partition("x")
-    sized = [*(assignments or []), f"input.size=[{width}, {height or width}]"]
-    settings = inputs.read_settings(preset, config, sized, suit_hardware=True, device=device)
-    assert settings.input.size is not None
+    if size is not None:
+        across, _, down = size.lower().partition("x")
+        assignments = [*(assignments or []), f"input.size=[{across}, {down or across}]"]
+    settings = inputs.read_settings(preset, config, assignments, suit_hardware=True, device=device)
+    canvas = settings.input.size or (640, 640)
 
     from ..detector.checkpoint import load_model
     from ..detector.profiling import profile
     from ..pipeline.datasets.images import load_image
 
     picture = None if image is None else load_image(image)
-    loaded = (load_model(model) if model else _untrained(settings)).with_budget(budget)
+    loaded = (load_model(model) if model else _untrained(settings, canvas)).with_budget(budget)
     notes = []
     if loaded.network.inference_budget.score and not (model and image):
         # On noise, or untrained, hardly a query would go on, and the figures would flatter.
@@ -58,18 +59,18 @@ def profile(
     priors = min(priors, queries.prior_count) if queries.use_priors else 0
     if priors:
         notes.append(f"It includes the queries of {priors} priors, but not the proposer and segmenter that make them.")
-    done = profile(loaded, settings.input.size, batch, priors, picture, runs, settings.machine)
+    done = profile(loaded, canvas, batch, priors, picture, runs, settings.machine)
     if as_json:
-        print_json(done.as_json() | {"size": settings.input.size, "batch": batch, "priors": priors, "notes": notes})
+        print_json(done.as_json() | {"size": canvas, "batch": batch, "priors": priors, "notes": notes})
         return
-    width, height = settings.input.size
-    print(f"{width}x{height}, batch {batch}, {len(loaded.card.classes)} classes, float32 on {done.device}\n")
+    print(f"{canvas[0]}x{canvas[1]}, batch {batch}, {len(loaded.card.classes)} classes, float32 on {done.device}\n")
     print(_table(done), *notes, sep="\n")
 
 
-def _untrained(settings: "Settings") -> "Model":
+def _untrained(settings: "Settings", canvas: tuple[int, int]) -> "Model":
     from ..detector.checkpoint import Model, ModelCard
 
+    settings = settings.model_copy(update={"input": settings.input.model_copy(update={"size": canvas})})
     numbers = tuple(range(_COCO_CLASSES))
     classes = tuple(map(str, numbers))
     card = ModelCard(

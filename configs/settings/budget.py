@@ -5,11 +5,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from .fields import PositiveShare, Section
+from .fields import PositiveShare, Section, Share
 
 TRAINED = "trained"
-_WORDS = {"full": "keep=1", "adaptive": "score=0.03"}
-_FORMS = "a share such as 0.5, trained, full, adaptive, keep=A/B, drop=A/B/C, score=S, start=SHARE or layers=N"
+_WORDS = {"full": "keep=1", "adaptive": f"{TRAINED},score=0.15"}
+_FORMS = (
+    "a share such as 0.5, trained, full, adaptive, keep=A/B, drop=A/B/C, score=S, floor=SHARE, start=SHARE or layers=N"
+)
 
 _Slashed = BeforeValidator(lambda given: given.split("/") if isinstance(given, str) else given)
 
@@ -22,6 +24,7 @@ class Budget(Section):
     keep: Annotated[tuple[PositiveShare, ...], _Slashed] = ()  # share of an image's pool left after each layer
     drop: Annotated[tuple[NonNegativeInt, ...], _Slashed] = ()  # queries dropped after each layer, the last included
     score: Annotated[float, Field(ge=0, lt=1)] = 0  # adaptive: a query goes on only while it scores this much
+    floor: Share = 0.15  # share of the pool that `score` always leaves, as a briefly trained model is sure of nothing
 
     @model_validator(mode="after")
     def _one_schedule(self) -> Self:
@@ -35,8 +38,9 @@ class Budget(Section):
     def parse(cls, text: str, trained: "Budget") -> Self:
         """From parts joined by commas, such as `trained,score=0.05`. Raises ValueError."""
         parts: dict[str, Any] = {}
-        for part in map(str.strip, text.split(",")):
-            name, equals, value = _WORDS.get(part, part).partition("=")
+        spelled_out = ",".join(_WORDS.get(word, word) for word in map(str.strip, text.split(",")))
+        for part in spelled_out.split(","):
+            name, equals, value = part.partition("=")
             if part == TRAINED:
                 given = trained.model_dump(exclude_defaults=True)
             elif equals and name in cls.model_fields:

@@ -25,13 +25,13 @@ def refine(boxes: Tensor, deltas: Tensor, mode: str) -> Tensor:
 
 
 def shared_area(first: Tensor, second: Tensor) -> Tensor:
-    """The intersection of [..., 4] xyxy boxes, broadcast against each other."""
-    width = torch.minimum(first[..., 2], second[..., 2]) - torch.maximum(first[..., 0], second[..., 0])
-    height = torch.minimum(first[..., 3], second[..., 3]) - torch.maximum(first[..., 1], second[..., 1])
-    return width.clamp(min=0) * height.clamp(min=0)
+    """The intersection of [..., 4] xyxy boxes with as many axes, broadcast against each other."""
+    first, second = (one.movedim(-1, 0).contiguous() for one in (first, second))  # so that broadcasting vectorises
+    sides = torch.minimum(first[2:], second[2:]).sub_(torch.maximum(first[:2], second[:2])).relu_()
+    return sides[0] * sides[1]
 
 
 def iou(first: Tensor, second: Tensor) -> Tensor:
     """The IoU of [..., 4] cxcywh boxes, broadcast against each other."""
     shared = shared_area(to_xyxy(first), to_xyxy(second))
-    return shared / (first[..., 2] * first[..., 3] + second[..., 2] * second[..., 3] - shared).clamp(min=1e-12)
+    return shared / (first[..., 2] * first[..., 3] + second[..., 2] * second[..., 3]).sub_(shared).clamp_(min=1e-12)

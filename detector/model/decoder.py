@@ -12,7 +12,7 @@ from .attention import DenseAttention, SampledAttention
 from .boxes import iou, refine
 from .denoising import Denoising
 from .layers import Linear, SelfAttention, class_head, in_float32, mlp, take, zeroed
-from .pruning import survivors
+from .pruning import allowance, survivors
 from .queries import Queries
 from .records import Outputs, Predictions, QueryKind
 from .tokens import Memory
@@ -38,13 +38,8 @@ class Decoder(nn.Module):
         if denoising is not None:
             queries = Queries.join([denoising.queries, queries])
 
-        def prune(index: int, predictions: Predictions, least_score: float) -> tuple[Tensor, Tensor]:
-            """An image's allowance follows its own pool, however large its batch-mates' are."""
-            share, dropped = budget.left_after(index)
-            allowed, room = (pools * share).round() - dropped, math.ceil(places * share) - dropped
-            return survivors(predictions, allowed, room, settings.reserved if self.training else 0, least_score)
-
         found, denoised, pool_rows = [], [], []
+        reserved = settings.reserved if self.training else 0
         origins = torch.arange(places, device=pools.device).expand(pools.shape[0], -1)
         for index in range(depth):
             anchors = queries.boxes.detach()
@@ -63,12 +58,12 @@ class Decoder(nn.Module):
                 boxes = refine(anchors, deltas, settings.box_update) if deltas.requires_grad else predictions.boxes
                 queries = queries._replace(boxes=boxes)
             if budget.score or budget.left_after(index) != budget.left_after(index - 1):
-                rows, live = prune(index, found[-1], budget.score)
+                rows, live = survivors(found[-1], *allowance(found[-1], budget, index, pools, places), reserved)
                 origins, queries = origins.gather(1, rows), _go_on(queries, first, rows, live)
 
         final = found[-1]
         if any(budget.drop[depth - 1 : depth]):
-            rows, live = prune(depth - 1, final, 0)
+            rows, live = survivors(final, *allowance(final, budget, depth - 1, pools, places))
             logits, boxes, kinds = (take(column, rows) for column in final)
             final = Predictions(logits, boxes, torch.where(live, kinds, int(QueryKind.PADDING)))
         return Outputs(found, denoised, None if denoising is None else denoising.targets, None, pool_rows, final)

@@ -79,7 +79,7 @@ def test_one_checkpoint_runs_at_any_budget(root, cache):
     assert "Live queries in each layer: 64, 32\n" in damm(*profile, "--budget", "0.5,layers=2")
     assert "worst case" in damm(*profile, "--budget", "score=0.5")
     on_image = damm(*profile, "--budget", "score=0.5", "--image", root / "val" / "1.png", "--json")
-    assert on_image["live_queries"] == [14, 1, 1]
+    assert on_image["live_queries"] == [14, 2, 2]
     with pytest.raises(SettingsError, match="--budget needs --model"):
         damm("eval", root, "--budget", "full")
 

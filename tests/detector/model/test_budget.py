@@ -37,7 +37,9 @@ def live(predictions):
         ("drop=99", [14, 1, 1], 1),
         ("start=0.5", [8, 8, 8], 8),
         ("trained, layers=2", [14, 10], 10),
-        ("score=0.9999", [14, 1, 1], 1),
+        ("score=0.9999", [14, 2, 2], 2),
+        ("score=0.9999,floor=0", [14, 1, 1], 1),
+        ("trained,score=0.9999,floor=0.6", [14, 8, 7], 7),
     ],
 )
 def test_a_budget_decides_what_runs(model, budget, counts, detections):
@@ -59,7 +61,7 @@ def test_training_keeps_its_own_schedule():
 
 def test_a_crowd_keeps_its_queries_and_an_empty_image_sheds_them(model):
     images, priors, _ = collate([scene(0, false_priors=40), scene(0, false_priors=0)])
-    first, second, _ = model.with_budget("score=0.1").network(images, priors).layers
+    first, second, _ = model.with_budget("score=0.1,floor=0").network(images, priors).layers
     reaching = (first.logits.sigmoid().amax(-1) >= 0.1) & (first.kinds != QueryKind.PADDING)
     assert live(second) == reaching.sum(1).tolist()
     assert second.kinds.shape[1] - 8 < live(second)[0] > 3 * live(second)[1]
