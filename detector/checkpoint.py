@@ -71,9 +71,11 @@ class Model:
 
     def with_budget(self, budget: str | None) -> "Model":
         """The same weights, run as `--budget` says; None is the checkpoint's own. This model stays as it is."""
-        network, decoder = copy(self.network), self.card.settings.decoder
+        network, settings = copy(self.network), self.card.settings
         try:
-            network.inference_budget = decoder.read_budget(decoder.budget if budget is None else budget)
+            network.inference_budget = settings.decoder.read_budget(
+                settings.default_budget if budget is None else budget
+            )
         except ValueError as error:
             raise SettingsError(f"--budget {budget}: {error}.") from None
         return Model(self.card, network)

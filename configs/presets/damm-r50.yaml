@@ -13,7 +13,6 @@ decoder:
   iterative_boxes: false
   overlap_bias: false
   keep: [1, 1, 1, 1, 1]
-  budget: trained
 augment: {colour: 0, mosaic: 0, prior_dropout: 0}
 train:
   epochs: 50

@@ -10,7 +10,6 @@ decoder:
   overlap_bias: false
   drop: [25, 25, 25, 25, 25, 25]
   reserved: 0
-  budget: trained
 input: {size: [640, 640]}
 augment: {mosaic: 0, prior_dropout: 0}
 train:

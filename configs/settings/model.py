@@ -7,6 +7,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, Validati
 from .budget import TRAINED, Budget
 from .fields import PositiveShare, QueryCount, Section, Share, Side, Text
 
+_QUICK_BUDGET, _QUICK_POOL = "0.35/0.2", 200  # chosen by benchmarks/budget.py, on a pool of about this size
+
 
 class BackboneSettings(Section):
     name: Text = "resnet18d"  # a timm model
@@ -84,7 +86,7 @@ class DecoderSettings(Section):
     keep: tuple[PositiveShare, ...] | None = None  # share of an image's queries left after each layer but the last
     drop: tuple[NonNegativeInt, ...] | None = None  # in place of `keep`: queries dropped after each layer
     reserved: Share = 0.4  # in training, the share of survivors' places closed to priors
-    budget: Text = TRAINED  # what runs at inference unless `--budget` is given
+    budget: Text | None = None  # what runs at inference unless `--budget` is given; see [pruning](pruning.md)
 
     @model_validator(mode="after")
     def _schedules_fit(self) -> Self:
@@ -92,7 +94,7 @@ class DecoderSettings(Section):
             raise ValueError(f"keep needs {self.layers - 1} shares, one for each layer but the last")
         if self.drop is not None and len(self.drop) != self.layers:
             raise ValueError(f"drop needs {self.layers} counts, one for each layer")
-        self.read_budget(self.budget)
+        self.read_budget(self.budget or TRAINED)
         return self
 
     def read_budget(self, text: str) -> Budget:
@@ -137,3 +139,10 @@ class ModelSettings(Section):
         if self.queries.selected is not None and dropped >= pool:
             raise ValueError(f"decoder.drop removes {dropped} queries of {pool}, so raise queries.selected")
         return self
+
+    @property
+    def default_budget(self) -> str:
+        """The quick one only for a model like the one that it was measured on."""
+        decoder = self.decoder
+        is_alike = decoder.layers == 3 and decoder.keep is None and decoder.drop is None
+        return decoder.budget or (_QUICK_BUDGET if is_alike and self.queries.selected_count >= _QUICK_POOL else TRAINED)
