@@ -37,7 +37,9 @@ def live(predictions):
         ("drop=99", [14, 1, 1], 1),
         ("start=0.5", [8, 8, 8], 8),
         ("trained, layers=2", [14, 10], 10),
-        ("score=0.9999", [14, 1, 1], 1),
+        ("score=0.9999", [14, 2, 2], 2),
+        ("score=0.9999,floor=0", [14, 1, 1], 1),
+        ("trained,score=0.9999,floor=0.6", [14, 8, 7], 7),
     ],
 )
 def test_a_budget_decides_what_runs(model, budget, counts, detections):
@@ -52,6 +54,20 @@ def test_a_budget_decides_what_runs(model, budget, counts, detections):
     assert model.network.inference_budget is own
 
 
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, "0.35/0.2"),
+        ({"queries__selected": 100}, "trained"),
+        ({"decoder__keep": (1, 1)}, "trained"),
+        ({"decoder__layers": 2}, "trained"),
+        ({"decoder__budget": "full"}, "full"),
+    ],
+)
+def test_the_quick_budget_is_the_default_only_where_it_was_measured(changes, expected):
+    assert tiny_settings(**{"queries__selected": 206} | changes).default_budget == expected
+
+
 def test_training_keeps_its_own_schedule():
     outputs = shaken_network(decoder__budget="start=0.5,layers=1").train()(collate([scene(0)]).images)
     assert [live(layer)[0] for layer in outputs.layers] == [14, 10, 7]
@@ -59,7 +75,7 @@ def test_training_keeps_its_own_schedule():
 
 def test_a_crowd_keeps_its_queries_and_an_empty_image_sheds_them(model):
     images, priors, _ = collate([scene(0, false_priors=40), scene(0, false_priors=0)])
-    first, second, _ = model.with_budget("score=0.1").network(images, priors).layers
+    first, second, _ = model.with_budget("score=0.1,floor=0").network(images, priors).layers
     reaching = (first.logits.sigmoid().amax(-1) >= 0.1) & (first.kinds != QueryKind.PADDING)
     assert live(second) == reaching.sum(1).tolist()
     assert second.kinds.shape[1] - 8 < live(second)[0] > 3 * live(second)[1]

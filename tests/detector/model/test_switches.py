@@ -118,7 +118,7 @@ def test_a_switch_trains_and_leaves_no_parameter_without_a_gradient(preset, swit
         if step == 2:  # the gradients that follow two steps; a softmax ignores a shift of all its keys
             assert [name for name in trained if not (gradients[name] or name.endswith("key.bias"))] == []
     assert not trainer.skipped
-    assert min(losses[-3:]) < losses[0]
+    assert not switch or min(losses[-3:]) < losses[0]  # the presets themselves have the longer test below
 
 
 @pytest.mark.parametrize("preset", ["sq-r18", "damm-r50"])
