@@ -16,6 +16,7 @@ from ..cache import PriorCache, Variant, list_variants
 from ..cache.files import write_whole
 from ..configs.errors import CacheError, ModelError, SettingsError, first_line
 from ..configs.settings import ModelSettings, Section
+from ..configs.settings.budget import TRAINED
 from .model.network import Network
 from .run_files import MODEL
 
@@ -75,7 +76,7 @@ class Model:
         network, settings = copy(self.network), self.card.settings
         try:
             network.inference_budget = settings.decoder.read_budget(
-                settings.default_budget if budget is None else budget
+                settings.decoder.budget or TRAINED if budget is None else budget
             )
         except ValueError as error:
             raise SettingsError(f"--budget {budget}: {error}.") from None

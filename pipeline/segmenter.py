@@ -24,6 +24,7 @@ from .polygons import MaskWindow
 from .weights import Weights
 
 _CELLS_PER_TOKEN = 4  # the decoder's masks are four times finer than its tokens
+_BLOCKS_IN_TINY = 12
 _TOKENS_PER_PASS = {"cpu": 4096, "cuda": 131072}  # bounds memory, at about 9 KiB a token
 
 
@@ -40,12 +41,13 @@ class Segmenter:
 
         if weights.model_type not in ("sam", "sam2", "sam2_video"):
             raise weights.unusable(f"it is a {weights.model_type} model, not SAM or SAM 2")
-        self._name, self._hardware, self._min_window = weights.name, hardware, settings.min_window
+        self._name, self._hardware = weights.name, hardware
         self._is_sam2 = weights.model_type != "sam"
         if settings.size and not self._is_sam2:
             raise weights.unusable("only SAM 2 can change its input size, so leave segmenter.size unset")
         self._processor = weights.load_processor(AutoImageProcessor)
         self._model = weights.load_model(Sam2Model if self._is_sam2 else SamModel).to(hardware.device)
+        self._min_window = settings.min_window or _smallest_good_window(self._model.config)
         if settings.size:
             _resize_input(self._model, self._processor, settings.size)
         drop_unused_attention_weights(self._model)
@@ -129,6 +131,12 @@ class Segmenter:
         x, y = (corners.T[..., None] * step + torch.arange(side * step, device=maps.device)).unbind()
         rows = (images[:, None, None] * length + y[:, :, None]) * length + x[:, None]
         return torch.nn.functional.embedding(rows, maps.flatten(0, 2)).permute(0, 3, 1, 2)
+
+
+def _smallest_good_window(config: Any) -> int:
+    """SAM 2.1 tiny loses nothing in a window of 8 tokens, whereas large loses 0.09 of IoU there and nothing in 32."""
+    backbone = getattr(config.vision_config, "backbone_config", None)
+    return 8 if backbone is not None and sum(backbone.blocks_per_stage) <= _BLOCKS_IN_TINY else 32
 
 
 def _resize_input(model: Any, processor: Any, size: int) -> None:

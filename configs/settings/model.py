@@ -7,8 +7,6 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, Validati
 from .budget import TRAINED, Budget
 from .fields import PositiveShare, QueryCount, Section, Share, Side, Text
 
-_QUICK_BUDGET, _QUICK_POOL = "0.35/0.2", 200  # chosen by benchmarks/budget.py, on a pool of about this size
-
 
 class BackboneSettings(Section):
     name: Text = "resnet18d"  # a timm model
@@ -139,10 +137,3 @@ class ModelSettings(Section):
         if self.queries.selected is not None and dropped >= pool:
             raise ValueError(f"decoder.drop removes {dropped} queries of {pool}, so raise queries.selected")
         return self
-
-    @property
-    def default_budget(self) -> str:
-        """The quick one only for a model like the one that it was measured on."""
-        decoder = self.decoder
-        is_alike = decoder.layers == 3 and decoder.keep is None and decoder.drop is None
-        return decoder.budget or (_QUICK_BUDGET if is_alike and self.queries.selected_count >= _QUICK_POOL else TRAINED)

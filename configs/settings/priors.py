@@ -37,7 +37,7 @@ class TilingSettings(Section):
 class SegmenterSettings(Section):
     model: Text = "facebook/sam2.1-hiera-tiny"  # hub name, folder or `.pth` file of a SAM or SAM 2, or `none`
     size: Annotated[int, Field(ge=128, le=2048, multiple_of=128)] | None = None  # SAM 2's input side; its own
-    min_window: Annotated[int, Field(ge=4, le=64)] = 8  # in tokens; 64 decodes whole masks
+    min_window: Annotated[int, Field(ge=4, le=64)] | None = None  # in tokens, by the model; 64 decodes whole masks
 
 
 class PolygonSettings(Section):

@@ -75,7 +75,7 @@ def test_fetch_updates_the_backbone_that_training_starts_from(hub):
 def test_a_preset_without_priors_fetches_only_the_detector_that_it_starts_from(hub, tmp_path):
     save_rt_detr(tmp_path / "rt-detr")
     hub.publish("makers/rt-detr", str(tmp_path / "rt-detr"))
-    fetched = damm("fetch", "--preset", "sq-r18", "--init", "makers/rt-detr")["weights"]
+    fetched = damm("fetch", "--preset", "sq-r18", "--init", "makers/rt-detr", "--set", "decoder.drop=null")["weights"]
     assert [(one["role"], one["name"]) for one in fetched] == [("init", "makers/rt-detr")]
 
 

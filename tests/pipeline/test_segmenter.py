@@ -12,7 +12,7 @@ from damm.configs.errors import ModelError
 from damm.configs.settings import SegmenterSettings
 from damm.pipeline.acceleration import _attend
 from damm.pipeline.hardware import Hardware
-from damm.pipeline.segmenter import Segmenter, place_windows
+from damm.pipeline.segmenter import Segmenter, _smallest_good_window, place_windows
 from damm.pipeline.weights import find_weights
 
 BOXES = np.array([[5, 5, 120, 70], [90, 50, 100, 62], [0, 0, 9, 7], [118, 70, 128, 80]], np.float32)
@@ -100,3 +100,9 @@ def test_attention_in_plain_products_is_torchs():
     queries, keys, values = torch.randn(3, 2, 2, 600, 16).bfloat16()
     expected = torch.nn.functional.scaled_dot_product_attention(2 * queries.float(), keys.float(), values.float())
     torch.testing.assert_close(_attend(2 * queries, keys, values).float(), expected, atol=0.06, rtol=0)
+
+
+def test_only_the_smallest_sam_2_gets_small_windows():
+    large = transformers.Sam2Config(vision_config={"backbone_config": {"blocks_per_stage": [2, 6, 36, 4]}})
+    configs = transformers.Sam2Config(), large, transformers.SamConfig()
+    assert list(map(_smallest_good_window, configs)) == [8, 32, 32]

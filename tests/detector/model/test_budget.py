@@ -54,20 +54,6 @@ def test_a_budget_decides_what_runs(model, budget, counts, detections):
     assert model.network.inference_budget is own
 
 
-@pytest.mark.parametrize(
-    ("changes", "expected"),
-    [
-        ({}, "0.35/0.2"),
-        ({"queries__selected": 100}, "trained"),
-        ({"decoder__keep": (1, 1)}, "trained"),
-        ({"decoder__layers": 2}, "trained"),
-        ({"decoder__budget": "full"}, "full"),
-    ],
-)
-def test_the_quick_budget_is_the_default_only_where_it_was_measured(changes, expected):
-    assert tiny_settings(**{"queries__selected": 206} | changes).default_budget == expected
-
-
 def test_training_keeps_its_own_schedule():
     outputs = shaken_network(decoder__budget="start=0.5,layers=1").train()(collate([scene(0)]).images)
     assert [live(layer)[0] for layer in outputs.layers] == [14, 10, 7]

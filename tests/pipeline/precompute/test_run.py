@@ -200,7 +200,7 @@ def test_ids_are_those_that_stored_caches_have(tmp_path):
     assert (first.phrases, first.proposals_id, first.id) == (
         (("car",), ("motorcycle",)),
         "9f2e8a34ef0d078c",
-        "9498655818d5037a",
+        "19af1118df6d9e81",
     )
 
 
