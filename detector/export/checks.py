@@ -29,7 +29,7 @@ class Trial:
     @torch.no_grad()
     def __init__(self, model: Model) -> None:
         card, photographs = model.card, (data.astronaut(), data.coffee(), data.chelsea())
-        pixels = np.stack([Image.fromarray(one).resize(card.canvas) for one in photographs])
+        pixels = np.stack([np.asarray(Image.fromarray(one).resize(card.canvas)) for one in photographs])
         self._images = torch.from_numpy(pixels).permute(0, 3, 1, 2)
         self._white, self._priors = torch.full_like(self._images[:1], 255), None
         if card.priors is not None:

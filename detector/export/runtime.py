@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import onnx
 import onnxruntime
 import torch
 from google.protobuf.message import Message
 from numpy.typing import NDArray
+from scipy.special import logit
 from torch import Tensor
 
 from ...configs.errors import DammError, ModelError, SettingsError, first_line
@@ -58,19 +60,21 @@ class OnnxModel:
         """`images` are [B, 3, H, W] uint8. Priors come best first, in any number; a stand-alone file ignores them."""
         inputs = feed(self.card, images, priors)
         with _explaining_damage(self.name):
-            boxes, scores, *rows = map(torch.from_numpy, self.session.run(output_names(self.card), inputs))
-        return Answers(boxes, scores.logit(), rows[0].long() if rows else torch.full(boxes.shape[:2], -1))
+            boxes, scores, *rows = map(np.asarray, self.session.run(output_names(self.card), inputs))
+        # Not torch's logit, whose threads would spin on into the next run and take a core from it.
+        columns = boxes, logit(scores), rows[0].astype(np.int64) if rows else np.full(boxes.shape[:2], -1)
+        return Answers(*map(torch.from_numpy, columns))
 
 
 def feed(card: ModelCard, images: Tensor, priors: PriorBatch | None) -> dict[str, NDArray[Any]]:
     """The graph's inputs by name, with the priors cut or padded to its fixed number of rows."""
-    inputs, shapes = {IMAGES: images.permute(0, 2, 3, 1).contiguous()}, input_shapes(card)
+    inputs, shapes = {IMAGES: np.ascontiguousarray(images.permute(0, 2, 3, 1).numpy(force=True))}, input_shapes(card)
     for index, name in enumerate(PRIORS if card.priors else ()):
-        inputs[name] = torch.zeros(len(images), *shapes[name], dtype=torch.bool if name == PRIORS[-1] else torch.float)
+        inputs[name] = np.zeros((len(images), *shapes[name]), bool if name == PRIORS[-1] else np.float32)
         if priors is not None:
-            given = priors[index][:, : shapes[name][0]]
+            given = priors[index][:, : shapes[name][0]].numpy(force=True)
             inputs[name][:, : given.shape[1]] = given
-    return {name: tensor.numpy(force=True) for name, tensor in inputs.items()}
+    return inputs
 
 
 def _providers(machine: MachineSettings) -> list[Any]:
