@@ -85,7 +85,12 @@ def label_with_priors(dataset: Dataset, cache: PriorCache, threshold: float | No
 
 
 def _labelled(images: CachedSplit, threshold: float) -> Split:
-    boxes, class_ids, kinds, counts = [np.zeros((0, 4))], [np.zeros(0, np.int64)], [], np.zeros(len(images), np.int64)
+    boxes, class_ids, kinds, counts = (
+        [np.zeros((0, 4), np.float32)],
+        [np.zeros(0, np.int64)],
+        [],
+        np.zeros(len(images), np.int64),
+    )
     readable = np.flatnonzero(images.readable).tolist()
     for index in track(readable, f"Labelling {images.split.name}", len(readable)):
         proposals = images.priors(index).proposals
@@ -96,7 +101,9 @@ def _labelled(images: CachedSplit, threshold: float) -> Split:
         kinds += [Kind.OBJECT] * len(objects) + [Kind.DIFFICULT] * len(uncertain)
         counts[index] = len(chosen)
     labels = Labels.of(np.concatenate(boxes), np.concatenate(class_ids), kinds)
-    return replace(images.split, labels=labels, offsets=np.cumsum([0, *counts]), labelled=True, model_labelled=True)
+    return replace(
+        images.split, labels=labels, offsets=np.append(0, counts.cumsum()), labelled=True, model_labelled=True
+    )
 
 
 def _part(images: Split, dataset: Dataset) -> tuple[Split, Split]:

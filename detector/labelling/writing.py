@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -132,7 +132,7 @@ def _write_coco(root: Path, split: str, images: Iterator[_Image], dataset: Datas
     return count
 
 
-def _coco_shape(one: _Object) -> Mapping[str, Any]:
+def _coco_shape(one: _Object) -> dict[str, Any]:
     return {
         "bbox": np.concatenate([one.box[:2], one.box[2:] - one.box[:2]]).round(2).tolist(),
         "segmentation": [ring.astype(float).round(2).flatten().tolist() for ring in one.rings if one.is_outlined],

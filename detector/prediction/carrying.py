@@ -69,7 +69,7 @@ def _thumbnails(frame: Image, boxes: NDArray[np.float64]) -> NDArray[np.float32]
     """[N, 3 * side * side], each less its own mean, which a change of exposure would shift."""
     margins = _MARGIN * (boxes[:, 2:] - boxes[:, :2])
     areas = np.hstack([boxes[:, :2] - margins, boxes[:, 2:] + margins]).clip(0, frame.size * 2)
-    small = [np.asarray(frame.resize((_THUMBNAIL_SIDE,) * 2, Resampling.BOX, tuple(area))) for area in areas.tolist()]
+    small = [np.asarray(frame.resize([_THUMBNAIL_SIDE] * 2, Resampling.BOX, tuple(area))) for area in areas.tolist()]
     pixels = np.array(small, dtype=np.float32).reshape(len(boxes), 3 * _THUMBNAIL_SIDE**2)
     return pixels - pixels.mean(1, keepdims=True)
 

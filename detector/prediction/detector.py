@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any, overload
 
@@ -114,7 +115,7 @@ class Detector:
     @torch.inference_mode()
     def _look(self, images: Sequence[Image.Image], priors: Sequence[Priors], views: Sequence[View]) -> list[Found]:
         """In float32, as evaluation runs it."""
-        shots = [Shot(*parts, _NO_LABELS, view) for *parts, view in zip(images, priors, views, strict=True)]
+        shots = list(map(Shot, images, priors, repeat(_NO_LABELS), views))
         canvas, found, step = np.array(self.card.canvas), [], self.hardware.images_in_batch
         for some in (shots[start : start + step] for start in range(0, len(shots), step)):
             scenes = [compose([shot], self.card.canvas, self.card.settings.queries) for shot in some]
