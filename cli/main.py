@@ -52,7 +52,8 @@ def main() -> None:
         stop_on_signals()
         app()
     except Stopped as stop:
-        _say("Stopped. The same command continues from here.")
+        continues = set(sys.argv[1:2]) <= {"demo", "run", "precompute", "train"}
+        _say(f"Stopped.{' The same command continues from here.' * continues}")
         sys.exit(128 + stop.number)
     except DammError as error:
         _say(f"Error: {error}")

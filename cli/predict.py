@@ -29,7 +29,7 @@ def predict(
     polygons: Annotated[bool, Option("--polygons", help="Draw and write the priors' polygons too.")] = False,
     tiles: Annotated[bool, Option("--tiles", help="Also look at large images in overlapping tiles.")] = False,
     budget: options.Budget = None,
-    split: Annotated[str | None, Option("--split", help="Read SOURCE as a dataset, and use its image ids.")] = None,
+    split: Annotated[str | None, Option("--split", help="Read SOURCE as a dataset, and use its ids.")] = None,
     limit: Annotated[int | None, Option("--limit", min=1, metavar="N", help="Images, and frames a video.")] = None,
     cache: Annotated[Path | None, Option("--cache", metavar="DIR", help="Where priors are; beside the run.")] = None,
     proposer: Annotated[str | None, Option("--proposer", metavar="MODEL", help="Where the model's now is.")] = None,
@@ -54,7 +54,10 @@ def predict(
         proposer=proposer,
         segmenter=segmenter,
     )
-    source = inputs.open_dataset(sources[0], classes=detector.classes).split(split) if split else sources
+    source = sources
+    if split:  # its category ids too may differ from those that the model was trained with
+        dataset = inputs.open_dataset(sources[0], classes=detector.classes)
+        source, detector.category_ids = dataset.split(split), dataset.category_ids
     out = out or next(folder for number in count(1) if not (folder := Path("runs", "predict", str(number))).exists())
     kinds = options.class_names(save.lower()) or []
     summary = prediction.predict(detector, source, out, save=kinds, polygons=polygons, refresh=refresh, limit=limit)

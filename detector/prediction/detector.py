@@ -61,6 +61,7 @@ class Detector:
         self.hardware, self.threshold, self._tiles = find_hardware(machine), threshold, tiles
         with self.costs.timing("loading"):
             self.card, self._answer = _load(path, budget, machine, self.hardware.device)
+            self.category_ids = self.card.category_ids  # what output files call each class
             beside_run = (path if path.is_dir() else path.parent).resolve().parent / "cache"
             models = {"proposer": proposer, "segmenter": segmenter}
             self.priors = PriorSource(self.card, priors, Path(cache or beside_run), models, machine, self.costs)

@@ -51,8 +51,9 @@ class Outputs:
         objects = self._detector.objects(found)
         self.images, self.detections = self.images + 1, self.detections + len(objects)
         if "coco" in self._kinds:
-            self._add_coco(source, self._for_scoring(found) if self._detector.threshold is None else objects)
-        class_ids = np.array(self._detector.card.category_ids)[objects.class_ids].tolist()
+            is_scored = self._detector.threshold is None and source.frame is None
+            self._add_coco(source, self._for_scoring(found) if is_scored else objects)
+        class_ids = np.array(self._detector.category_ids)[objects.class_ids].tolist()
         if "csv" in self._kinds:
             rows = zip(class_ids, objects.class_names, objects.scores.round(4).tolist(), objects.boxes, strict=True)
             self._table.writerows(
@@ -85,7 +86,7 @@ class Outputs:
 
     def _add_coco(self, source: Input, prediction: Prediction) -> None:
         image = {"image_id": source.image_id} | ({} if source.has_own_id else {"file_name": source.file_name})
-        entries = coco_entries(image, prediction.detections, self._detector.card.category_ids)
+        entries = coco_entries(image, prediction.detections, self._detector.category_ids)
         for entry, rings in zip(entries, prediction.polygons, strict=True):
             if self._polygons and rings:
                 entry["segmentation"] = [ring.astype(float).round(2).flatten().tolist() for ring in rings]

@@ -120,6 +120,8 @@ def test_without_labels_the_priors_are_the_targets_and_not_the_inputs(bare, tmp_
     model = load_model(tmp_path / "run")
     assert model.card.priors is None and model.network.prior_queries is None
     assert damm("eval", tmp_path / "toys", "--model", tmp_path / "run", "--json")["measures"] == "accuracy"
+    damm("predict", tmp_path / "toys", "--split", "val", "--model", tmp_path / "run", "--out", tmp_path / "found")
+    assert {one["category_id"] for one in json.loads((tmp_path / "found/detections.json").read_text())} == {7, 90}
     with pytest.raises(DatasetError, match="nothing to learn from"):
         label_with_priors(bare, cache, threshold=0.95)
 
