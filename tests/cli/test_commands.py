@@ -7,11 +7,10 @@ import time
 
 import numpy as np
 import pytest
+from commands import damm
 from toy_world import store, tiny_options, variant
-from typer.testing import CliRunner
 
 from damm.cache import Polygons, Priors, Proposals, content_key, list_variants
-from damm.cli.main import app
 from damm.configs.errors import DatasetError, RunError, SettingsError
 
 MAIN = "from damm.cli.main import main; main()"
@@ -20,12 +19,6 @@ MAIN = "from damm.cli.main import main; main()"
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def damm(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout) if "--json" in arguments else result.stdout
 
 
 def start(*arguments, code=MAIN):

@@ -1,29 +1,21 @@
-import json
 from pathlib import Path
 
 import original_checkpoints
 import pytest
 import timm
 import torch
+from commands import damm_json
 from huggingface_hub import constants
 from random_rt_detr import save_rt_detr
 from safetensors.torch import load_file, save
 from tiny_models import VOCABULARY
 from toy_world import tiny_options
-from typer.testing import CliRunner
 
-from damm.cli.main import app
 from damm.configs.errors import ModelError, SettingsError
 from damm.configs.settings import BackboneSettings
 from damm.detector.model.backbone import Backbone
 
 BACKBONE = ["--init", "none", "--set", "backbone.name=test_resnet", "--set", "backbone.pretrained=true"]
-
-
-def damm(*arguments):
-    result = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout)
 
 
 @pytest.fixture(autouse=True)
@@ -43,30 +35,30 @@ def publish_backbone(hub):
 @pytest.mark.parametrize("offline", [False, True])
 def test_after_fetch_no_stage_asks_the_hub(hub, root, offline, monkeypatch):
     models = ["--proposer", "makers/detr", "--segmenter", "makers/sam2"]
-    fetched = damm("fetch", *models, *BACKBONE)["weights"]
+    fetched = damm_json("fetch", *models, *BACKBONE)["weights"]
     assert [one["role"] for one in fetched] == ["proposer", "segmenter", "backbone"]
     hub.requests.clear()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
-    assert damm("run", root, *models, "--set", "tiling.mode=never", *tiny_options(), *BACKBONE)["steps"] == 4
-    damm("eval", root, "--model", "runs/toys/train")
+    assert damm_json("run", root, *models, "--set", "tiling.mode=never", *tiny_options(), *BACKBONE)["steps"] == 4
+    damm_json("eval", root, "--model", "runs/toys/train")
     assert not hub.requests
 
 
 def test_an_original_checkpoint_needs_only_its_tokenizer(hub, root):
     torch.save({"model": original_checkpoints.grounding_dino(len(VOCABULARY))}, "dino.pth")
     models = ["--proposer", "dino.pth", "--segmenter", "none"]
-    fetched = damm("fetch", *models, "--init", "none", "--set", "backbone.pretrained=false")["weights"]
+    fetched = damm_json("fetch", *models, "--init", "none", "--set", "backbone.pretrained=false")["weights"]
     assert [one["role"] for one in fetched] == ["proposer", "tokenizer"]
     hub.vanish()
     options = ["--classes", "red", "--limit", 1, "--set", "tiling.mode=never"]
-    assert damm("precompute", root, *models, *options)["priors"] > 0
+    assert damm_json("precompute", root, *models, *options)["priors"] > 0
 
 
 def test_fetch_updates_the_backbone_that_training_starts_from(hub):
     options = ["fetch", "--proposer", "makers/detr", "--segmenter", "none", *BACKBONE]
-    damm(*options)
+    damm_json(*options)
     commit = publish_backbone(hub)
-    file = Path(damm(*options)["weights"][-1]["path"])
+    file = Path(damm_json(*options)["weights"][-1]["path"])
     assert file.parent.name == commit
     loaded = Backbone(BackboneSettings(name="test_resnet")).network.state_dict()
     assert loaded["conv1.0.weight"].equal(load_file(file)["conv1.0.weight"])
@@ -75,15 +67,17 @@ def test_fetch_updates_the_backbone_that_training_starts_from(hub):
 def test_a_preset_without_priors_fetches_only_the_detector_that_it_starts_from(hub, tmp_path):
     save_rt_detr(tmp_path / "rt-detr")
     hub.publish("makers/rt-detr", str(tmp_path / "rt-detr"))
-    fetched = damm("fetch", "--preset", "sq-r18", "--init", "makers/rt-detr", "--set", "decoder.drop=null")["weights"]
+    fetched = damm_json("fetch", "--preset", "sq-r18", "--init", "makers/rt-detr", "--set", "decoder.drop=null")[
+        "weights"
+    ]
     assert [(one["role"], one["name"]) for one in fetched] == [("init", "makers/rt-detr")]
 
 
 def test_what_cannot_be_fetched_is_an_error(hub):
     with pytest.raises(ModelError, match="Cannot download the segmenter makers/nothing"):
-        damm("fetch", "--proposer", "makers/detr", "--segmenter", "makers/nothing")
+        damm_json("fetch", "--proposer", "makers/detr", "--segmenter", "makers/nothing")
     with pytest.raises(SettingsError, match="timm has no 'resnet81'"):
-        damm(
+        damm_json(
             "fetch",
             "--proposer",
             "makers/detr",
@@ -107,5 +101,5 @@ def test_a_machine_without_a_gpu_fetches_for_one_with_a_gpu_too(options, backbon
     asked = []
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr("damm.detector.fetch.fetch", lambda *settings: asked.extend(settings) or [])
-    damm("fetch", *options)
+    damm_json("fetch", *options)
     assert [settings.backbone.name for settings in asked] == backbones

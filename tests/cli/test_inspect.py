@@ -6,21 +6,17 @@ import sys
 import time
 from urllib.request import ProxyHandler, build_opener
 
+import commands
 import pytest
 from toy_world import tiny_options
-from typer.testing import CliRunner
 
-from damm.cli.main import app
 from damm.configs.errors import RunError, SettingsError
 
 MAIN = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); from damm.cli.main import main; main()"
 
 
 def damm(command, run, *options):
-    arguments = [command, run.dataset.root, "--cache", run.cache.folder, *options]
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout) if "--json" in options else result.stdout
+    return commands.damm(command, run.dataset.root, "--cache", run.cache.folder, *options)
 
 
 def test_the_server_prints_its_address_and_shows_a_run_without_torch(run):

@@ -1,6 +1,5 @@
 """The papers' presets, `--budget` and `damm profile`, from the command line."""
 
-import json
 import re
 import shlex
 from importlib import import_module
@@ -9,11 +8,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from commands import damm
 from torch.nn import functional
 from toy_world import tiny_options
-from typer.testing import CliRunner
 
-from damm.cli.main import app
 from damm.configs.errors import SettingsError
 from damm.configs.loading import load_settings, parse_assignments
 from damm.detector.model.network import Network
@@ -27,12 +25,6 @@ NO_PRIORS = tiny_options(queries__appearance=False, queries__polygon=False)
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def damm(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout) if "--json" in arguments else result.stdout
 
 
 @pytest.mark.parametrize(("preset", "parameters", "gflops"), [("sq-r18", 20e6, 60), ("sq-r50", 43e6, 136)])

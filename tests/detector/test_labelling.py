@@ -5,13 +5,12 @@ import shutil
 import numpy as np
 import pytest
 import shapely
+from commands import damm
 from PIL import Image
 from pycocotools.coco import COCO
 from toy_world import colour_priors, store, tiny_options, tiny_settings, write_dataset
-from typer.testing import CliRunner
 
 from damm.cache import Proposals, content_key
-from damm.cli.main import app
 from damm.configs.errors import DammError, DatasetError
 from damm.detector.checkpoint import load_model
 from damm.detector.labelling import label_with_priors, write_labels
@@ -19,12 +18,6 @@ from damm.detector.labelling.choosing import sort_out
 from damm.detector.labelling.writing import _one_ring
 from damm.detector.training import train
 from damm.pipeline.datasets import Kind, open_dataset
-
-
-def damm(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout) if "--json" in arguments else result.stdout
 
 
 def exact_cache(folder, root):

@@ -1,16 +1,14 @@
 """A few tiny exports that all the tests share, as tracing takes seconds."""
 
-import json
 from types import SimpleNamespace
 
+import commands
 import onnx_ir as ir
 import pytest
 import torch
 from toy_networks import SIZE, scene, shaken_network
 from toy_world import CLASSES, EMBEDDING_WIDTH, fill_cache, tiny_settings, write_dataset
-from typer.testing import CliRunner
 
-from damm.cli.main import app
 from damm.configs.settings import ModelSettings
 from damm.detector.checkpoint import Model, ModelCard, save_model
 from damm.detector.export import exporting
@@ -86,12 +84,7 @@ def trace_each_card_once(world, monkeypatch, tmp_path):
 
 @pytest.fixture
 def damm():
-    def call(*arguments):
-        result = CliRunner().invoke(app, [*map(str, arguments), "--device", "cpu"], catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return json.loads(result.stdout) if "--json" in arguments else result.stdout
-
-    return call
+    return lambda *arguments: commands.damm(*arguments, "--device", "cpu")
 
 
 @pytest.fixture

@@ -8,14 +8,13 @@ import cv2
 import numpy as np
 import pytest
 import supervision
+from commands import damm_json
 from PIL import Image
 from pycocotools.coco import COCO
 from toy_run import copy_of_run
 from toy_world import COLOURS, colour_priors, tiny_settings, write_dataset
-from typer.testing import CliRunner
 
 from damm.cache import content_key
-from damm.cli.main import app
 from damm.configs.errors import CacheError, DammError, DatasetError, ImageError
 from damm.detector.prediction import Detector, predict
 from damm.detector.prediction.carrying import follow
@@ -37,12 +36,6 @@ def live_colours(monkeypatch):
     monkeypatch.setattr(PriorSource, "_maker", lambda _, images: list(map(colour_priors, images)))
 
 
-def damm(*arguments, status=0):
-    result = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return json.loads(result.stdout)
-
-
 def picture(*boxes, size=(128, 96)):
     pixels = np.full((size[1], size[0], 3), 115, np.uint8)
     for left, top, right, bottom in boxes:
@@ -62,11 +55,11 @@ def write_video(path, frames):
 @pytest.mark.parametrize("flags", [[], ["--without-priors"]])
 def test_predict_then_eval_gives_the_ap_of_eval(run, tmp_path, flags):
     root, model = run.dataset.root, ["--model", run.folder, *flags]
-    expected = damm("eval", root, *model, "--cache", run.cache.folder)
+    expected = damm_json("eval", root, *model, "--cache", run.cache.folder)
     for number, source in enumerate([[root / "val"], [f"{root}/val/*.png"], [root, "--split", "val"]]):
-        summary = damm("predict", *source, *model, "--out", tmp_path / str(number))
+        summary = damm_json("predict", *source, *model, "--out", tmp_path / str(number))
         assert summary["priors"] == {"none" if flags else "cached": 8}
-        scores = damm("eval", root, "--results", tmp_path / str(number) / "detections.json")
+        scores = damm_json("eval", root, "--results", tmp_path / str(number) / "detections.json")
         assert scores["per_class"] == pytest.approx(expected["per_class"], abs=1e-6)
     assert flags or expected["AP"] > 10
     truth = COCO(root / "annotations/instances_val.json")
@@ -168,7 +161,7 @@ def test_an_unreadable_file_is_named_and_the_rest_is_done(run, live_colours, tmp
     picture().save(tmp_path / "good.png")
     (tmp_path / "bad.jpg").write_bytes(b"no picture")
     (tmp_path / "bad.mp4").write_bytes(b"no video")
-    summary = damm("predict", tmp_path, "--model", run.folder, "--out", tmp_path / "out", status=1)
+    summary = damm_json("predict", tmp_path, "--model", run.folder, "--out", tmp_path / "out", status=1)
     assert (summary["images"], summary["failed"]) == (1, 2)
     assert "bad.jpg" in caplog.text and "bad.mp4" in caplog.text
     with pytest.raises(DatasetError, match="matches no image"):
@@ -179,10 +172,10 @@ def test_nothing_is_overwritten(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     image = shutil.copy(run.dataset.split("val")[0].path, tmp_path)
     arguments = ["predict", image, "--model", run.folder, "--priors", "none"]
-    assert [damm(*arguments)["out"] for _ in range(2)] == ["runs/predict/1", "runs/predict/2"]
+    assert [damm_json(*arguments)["out"] for _ in range(2)] == ["runs/predict/1", "runs/predict/2"]
     before = {path: content_key(path) for path in tmp_path.rglob("*.*")}
     with pytest.raises(DammError, match="another --out"):
-        damm("predict", "runs/predict/1/drawn", *arguments[2:], "--out", "runs/predict/1")
+        damm_json("predict", "runs/predict/1/drawn", *arguments[2:], "--out", "runs/predict/1")
     assert before == {path: content_key(path) for path in tmp_path.rglob("*.*")}
 
 
