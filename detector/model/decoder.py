@@ -63,7 +63,8 @@ class Decoder(nn.Module):
 
         final = found[-1]
         if any(budget.drop[depth - 1 : depth]):
-            rows, live = survivors(final, *allowance(final, budget, depth - 1, pools, places))
+            by_count = Budget(drop=budget.drop)  # `score` saves later layers' work, and there are none
+            rows, live = survivors(final, *allowance(final, by_count, depth - 1, pools, places))
             kinds = torch.where(live, take(final.kinds, rows), int(QueryKind.PADDING))
             final = final._replace(kinds=torch.zeros_like(final.kinds).scatter(1, rows, kinds))
         return Outputs(found, denoised, None if denoising is None else denoising.targets, None, pool_rows, final)

@@ -48,7 +48,9 @@ def test_options_add_up_and_replace_the_files_phrases(file):
 
 
 def test_a_priors_preset_goes_with_any_detectors():
-    assert load_settings("fast,small") == load_settings("small", overrides={"segmenter.size": 512})
+    assert (
+        load_settings("fast,small").model_dump() == load_settings("small", None, {"segmenter.size": 512}).model_dump()
+    )
     assert (
         read_settings("boxes", None, None, suit_hardware=True, device="cpu").decoder == load_settings("small").decoder
     )

@@ -103,6 +103,8 @@ def test_attention_in_plain_products_is_torchs():
 
 
 def test_only_the_smallest_sam_2_gets_small_windows():
-    large = transformers.Sam2Config(vision_config={"backbone_config": {"blocks_per_stage": [2, 6, 36, 4]}})
+    large = transformers.Sam2Config(
+        vision_config={"backbone_config": transformers.Sam2HieraDetConfig(blocks_per_stage=[2, 6, 36, 4])}
+    )
     configs = transformers.Sam2Config(), large, transformers.SamConfig()
     assert list(map(_smallest_good_window, configs)) == [8, 32, 32]

@@ -16,6 +16,7 @@ from toy_world import COLOURS, colour_priors, tiny_settings, write_dataset
 
 from damm.cache import content_key
 from damm.configs.errors import CacheError, DammError, DatasetError, ImageError
+from damm.detector.duplicates import overlaps
 from damm.detector.prediction import Detector, predict
 from damm.detector.prediction.carrying import follow
 from damm.detector.prediction.prior_source import PriorSource
@@ -152,8 +153,9 @@ def test_tiles_find_each_object_once_in_whole_image_pixels(run, live_colours):
     detector._answer = lambda *inputs: looks.append(len(inputs[0])) or answer(*inputs)
     found = detector(picture(*boxes, size=(384, 288)))
     order = np.argsort(found.boxes[:, 1])
-    np.testing.assert_allclose(found.boxes[order], sorted(boxes, key=lambda box: box[1]), atol=3)
-    np.testing.assert_allclose([rings[0][0] for rings in found.polygons], found.boxes[:, :2], atol=3)
+    expected = np.array(sorted(boxes, key=lambda box: box[1]))
+    assert len(found) == 4 and (overlaps(found.boxes[order], expected).diagonal() > 0.9).all()
+    assert [found.polygons[row][0][0].tolist() for row in order] == expected[:, :2].tolist()
     assert sum(looks) > 4
 
 
