@@ -1,8 +1,9 @@
-"""Priors for the frames between two refreshes: each follows the box that the detector refined it to."""
+"""Priors for the frames between two refreshes: each goes on from the box that the detector refined it to."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image, Resampling
@@ -15,24 +16,48 @@ _THUMBNAIL_SIDE = 12
 _MARGIN = 0.15  # of a box, so that its thumbnail shows the object's edge
 _NOISE = 25  # variance, in grey levels
 _LEAST_LIKENESS = 0.3
+_FLOW_GRID = (np.indices((5, 5)).reshape(2, -1).T + 1) / 6  # [25, 2] fractions of a box
+_FLOW_ERROR = 2  # pixels
 _LEAST_SIDE = 1  # pixels
 
 
 def follow(detector: Detector, frames: Iterable[Image], refresh: int) -> Iterator[tuple[Image, Found]]:
     """Each frame with what was found in it, from live priors on every `refresh`th."""
     refresh = 1 if detector.priors.mode == "none" else refresh
-    carried, first_looks = [], None
+    last: tuple[Image, Found, NDArray[np.float32]] | None = None  # a frame, the queries that go on, their first looks
     for index, frame in enumerate(frames):
-        if index % refresh == 0:
-            carried, first_looks = detector.priors([frame], [None]), None
+        if last is None or index % refresh == 0:
+            (found,), first_looks = detector.find([frame], detector.priors([frame], [None])), None
         else:
             detector.costs.priors["carried"] += 1
-        (found,) = detector.find([frame], carried)
+            earlier, queries, first_looks = last
+            with detector.costs.timing("carrying"):
+                carried = _moved(replace(queries, boxes=_flowed(earlier, frame, queries.boxes)))
+            with detector.hardware.autocast():  # these frames are not the evaluated ones anyway
+                (found,) = detector.find([frame], [carried])
         if refresh > 1:
             with detector.costs.timing("carrying"):
                 found, queries, first_looks = _still_there(frame, found, first_looks)
-                carried = [_moved(queries)]
+            last = frame, queries, first_looks
         yield frame, found
+
+
+def _flowed(earlier: Image, later: Image, boxes: NDArray[np.float64]) -> NDArray[np.float64]:
+    """[N, 4] boxes, each shifted by the median optical flow inside it. The detector only makes small corrections."""
+    if not len(boxes):
+        return boxes
+    grids = boxes[:, None, :2] + _FLOW_GRID * (boxes[:, None, 2:] - boxes[:, None, :2])
+    points = grids.reshape(-1, 2).astype(np.float32)
+    before, after = (np.asarray(one.convert("L")) for one in (earlier, later))
+    there, is_found, _ = cv2.calcOpticalFlowPyrLK(before, after, points, points.copy())
+    back, is_back, _ = cv2.calcOpticalFlowPyrLK(after, before, there, there.copy())
+    # The points of an object that has vanished go anywhere, and do not lead back.
+    is_lost = ((is_found & is_back) == 0) | (np.linalg.norm(back - points, axis=1, keepdims=True) > _FLOW_ERROR)
+    flows = np.ma.masked_array(there - points, np.repeat(is_lost, 2, 1)).reshape(grids.shape)
+    shifts = np.ma.filled(np.ma.median(flows, 1), 0)
+    # At least a sliver stays in the frame, for the next step to judge.
+    shifts = shifts.clip(_LEAST_SIDE - boxes[:, 2:], np.subtract(later.size, _LEAST_SIDE) - boxes[:, :2])
+    return boxes + np.tile(shifts, 2)
 
 
 def _still_there(

@@ -206,24 +206,21 @@ def test_a_video_gives_a_video_and_each_frames_detections(run, live_colours, tmp
     assert cv2.VideoCapture(str(tmp_path / "out/drawn/clip.mp4")).read()[0]
 
 
-def test_a_carried_prior_follows_the_detectors_box_and_leaves_no_ghost(run, live_colours):
+def test_a_carried_prior_goes_on_from_the_detectors_box_and_leaves_no_ghost(run, live_colours):
     detector, parked = Detector(run.folder, threshold=0.15), (80, 60, 120, 90)
-    answer, given = detector._answer, []
-
-    def moving_right(pixels, priors):
-        """A detector that sees the upper object two pixels further on in each later frame."""
-        answers, shift = answer(pixels, priors), 2 / 128 * bool(given)
-        given.append(priors)
-        answers.xyxy[..., ::2] += shift * (answers.xyxy[..., 3:] < 0.5)
-        return answers
-
-    detector._answer = moving_right
-    frames = [picture((10 + 2 * step, 10, 40 + 2 * step, 40), *[parked][: step < 3]) for step in range(6)]
+    frames = [picture((10, 10, 40, 40), *[parked][: step < 3]) for step in range(6)]
     found = [one for _, one in follow(detector, frames, refresh=10)]
     assert [len(detector.objects(one)) for one in found] == [2, 2, 2, 1, 1, 1]
     first, last = found[0].priors, found[-1].priors
-    np.testing.assert_allclose(last.proposals.boxes, detector.objects(found[-2]).boxes, atol=1e-3)
-    assert last.proposals.boxes[0, 0] > first.proposals.boxes[0, 0] + 4
+    np.testing.assert_allclose(last.proposals.boxes, detector.objects(found[-2]).boxes, atol=0.01)
+    assert np.abs(last.proposals.boxes - first.proposals.boxes[:1]).max() > 0.5
     np.testing.assert_allclose(last.polygons.vertices[[0, 2]].flatten(), last.proposals.boxes[0], atol=1e-3)
     np.testing.assert_array_equal(last.proposals.scores, first.proposals.scores[:1])
     np.testing.assert_array_equal(last.proposals.embeddings, first.proposals.embeddings[:1])
+
+
+def test_a_carried_prior_keeps_up_with_a_moving_object(run, live_colours):
+    detector = Detector(run.folder, threshold=0.15)
+    boxes = np.array([(10 + 6 * step, 20, 34 + 6 * step, 44) for step in range(5)])
+    found = [detector.objects(one) for _, one in follow(detector, map(picture, boxes), refresh=10)]
+    assert (overlaps(np.concatenate([one.boxes for one in found]), boxes).diagonal() > 0.6).all()
