@@ -30,11 +30,32 @@ def lower_precision(module: nn.Module, hardware: Hardware) -> None:
     module.forward = lowered
 
 
-def drop_unused_attention_weights(model: nn.Module) -> None:
-    """transformers' SAM 2 encoder takes a softmax over all pairs of tokens, and then throws it away."""
+def replace_slow_attention(model: nn.Module) -> None:
+    """Gives two of transformers' layers a quicker way to the same result."""
     for module in model.modules():
-        if type(module).__name__ == "Sam2MultiScaleAttention":
-            module.forward = partial(_pooled_attention, module)
+        match type(module).__name__:
+            case "Sam2MultiScaleAttention":  # it takes a softmax over all pairs of tokens, and throws it away
+                module.forward = partial(_pooled_attention, module)
+            case "MultiScaleDeformableAttention":  # it holds every sample of every map at once
+                module.forward = _sampled_attention
+
+
+def _sampled_attention(
+    values: Tensor, _: Any, sizes: list[tuple[int, int]], __: Any, points: Tensor, weights: Tensor, ___: Any
+) -> Tensor:
+    """[B, T, heads, D] values, [B, Q, heads, maps, P, 2] fractions and their weights -> [B, Q, heads * D]."""
+    batch, _, heads, depth = values.shape
+    maps = values.float().permute(0, 2, 3, 1).flatten(0, 1).split([height * width for height, width in sizes], 2)
+    grids = (2 * points.float() - 1).permute(3, 4, 0, 2, 1, 5).flatten(2, 3).contiguous()  # [maps, P, B * heads, Q, 2]
+    weights = weights.permute(3, 4, 0, 2, 1).flatten(2, 3).contiguous()
+    total = maps[0].new_zeros(batch * heads, depth, 1, points.shape[1])
+    for flat, size, map_grids, map_weights in zip(maps, sizes, grids, weights, strict=True):
+        feature_map = flat.unflatten(2, tuple(map(int, size))).contiguous()
+        for grid, weight in zip(map_grids, map_weights, strict=True):
+            total.addcmul_(
+                functional.grid_sample(feature_map, grid[:, None], align_corners=False), weight[:, None, None]
+            )
+    return total.view(batch, heads * depth, -1).transpose(1, 2).contiguous()
 
 
 def _pooled_attention(layer: Any, hidden_states: Tensor, **_: Any) -> Tensor:

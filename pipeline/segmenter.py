@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..configs.errors import ModelError
 from ..configs.settings import SegmenterSettings
-from .acceleration import drop_unused_attention_weights, lower_precision
+from .acceleration import lower_precision, replace_slow_attention
 from .batching import Batches
 from .hardware import Hardware
 from .polygons import MaskWindow
@@ -50,7 +50,7 @@ class Segmenter:
         self._min_window = settings.min_window or _smallest_good_window(self._model.config)
         if settings.size:
             _resize_input(self._model, self._processor, settings.size)
-        drop_unused_attention_weights(self._model)
+        replace_slow_attention(self._model)
         lower_precision(self._model.vision_encoder, hardware)
         self._positions = self._as_rows(self._model.get_image_wide_positional_embeddings())
         self._grid = self._positions.shape[1]

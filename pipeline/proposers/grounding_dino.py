@@ -14,7 +14,7 @@ from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
 
 from ...configs.errors import SettingsError
 from ...configs.settings import ProposerSettings
-from ..acceleration import lower_precision
+from ..acceleration import lower_precision, replace_slow_attention
 from ..hardware import Hardware
 from ..weights import Weights
 from .base import Candidates, Proposer
@@ -45,9 +45,13 @@ class GroundingDinoProposer(Proposer):
         self._model = weights.load_model(AutoModelForZeroShotObjectDetection).to(self._device)
         if MISPLACES_TOKENS:
             correct_text_positions(self._model.model)
-        # Not the encoder's fusion, which subtracts one maximum from all attention logits that bfloat16 would swamp.
-        for part in (self._model.model.backbone, *(one.deformable_layer for one in self._model.model.encoder.layers)):
-            lower_precision(part, hardware)
+        replace_slow_attention(self._model)
+        lower_precision(self._model.model.backbone, hardware)
+        for layer in self._model.model.encoder.layers:
+            # Not the fusion's logits: it subtracts one maximum from them all, which bfloat16 would swamp.
+            fusion = layer.fusion_layer.attn
+            for part in (layer.deformable_layer, fusion.values_vision_proj, fusion.out_vision_proj):
+                lower_precision(part, hardware)
         self._prompts = build_prompts(self.phrases, processor.tokenizer, self._model.config.max_text_len)
 
     def _preprocess(self, image: Image) -> Tensor:
