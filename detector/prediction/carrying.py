@@ -52,7 +52,7 @@ def _flowed(earlier: Image, later: Image, boxes: NDArray[np.float64]) -> NDArray
     there, is_found, _ = cv2.calcOpticalFlowPyrLK(before, after, points, points.copy())
     back, is_back, _ = cv2.calcOpticalFlowPyrLK(after, before, there, there.copy())
     # The points of an object that has vanished go anywhere, and do not lead back.
-    is_lost = ((is_found & is_back) == 0) | (np.linalg.norm(back - points, axis=1, keepdims=True) > _FLOW_ERROR)
+    is_lost = (is_found == 0) | (is_back == 0) | (np.linalg.norm(back - points, axis=1, keepdims=True) > _FLOW_ERROR)
     flows = np.ma.masked_array(there - points, np.repeat(is_lost, 2, 1)).reshape(grids.shape)
     shifts = np.ma.filled(np.ma.median(flows, 1), 0)
     # At least a sliver stays in the frame, for the next step to judge.
