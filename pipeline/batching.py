@@ -2,19 +2,41 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
-from contextlib import nullcontext
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from .hardware import Hardware
+
 Result = TypeVar("Result")
 
-stop_signal: ContextVar[threading.Event | None] = ContextVar("stop_signal", default=None)  # ends this thread's work
+_stop_signal: ContextVar[threading.Event | None] = ContextVar("stop_signal", default=None)  # ends this thread's work
 
 _gpu = threading.Lock()  # threads take turns, or their activations would add up
+
+
+@contextmanager
+def model_threads(hardware: Hardware) -> Iterator[ThreadPoolExecutor]:
+    """Threads that share out the cores. How many each gets decides its rounding, so all priors of files come here."""
+    cores, stop = torch.get_num_threads(), threading.Event()
+
+    def start_thread() -> None:
+        _stop_signal.set(stop)
+        torch.set_num_threads(max(1, cores // hardware.batches_at_once))
+        if hardware.device.type == "cuda":
+            torch.cuda.set_device(hardware.device)
+
+    pool = ThreadPoolExecutor(hardware.batches_at_once, initializer=start_thread)
+    try:
+        yield pool
+    finally:
+        stop.set()
+        pool.shutdown(wait=False, cancel_futures=True)  # storing what is finished comes first
+        torch.set_num_threads(cores)
 
 
 class Batches:
@@ -30,7 +52,7 @@ class Batches:
             size = min(count - start, max(1, self.capacity // cost))
             try:
                 with _gpu if self._device.type == "cuda" else nullcontext(), torch.inference_mode():
-                    if (stop := stop_signal.get()) and stop.is_set():
+                    if (stop := _stop_signal.get()) and stop.is_set():
                         raise CancelledError
                     result = work(slice(start, start + size))
             except torch.OutOfMemoryError:

@@ -17,6 +17,7 @@ class Hardware:
     dtype: torch.dtype
     workers: int = 0
     images_in_batch: int = 1  # for the proposer and the segmenter
+    batches_at_once: int = 1  # each in a thread, which holds a model's activations on a CPU
 
     @property
     def preset(self) -> str:
@@ -37,10 +38,10 @@ def find_hardware(settings: MachineSettings) -> Hardware:
     dtype = _native_dtype(device) if settings.precision == "auto" else getattr(torch, settings.precision)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     # On a CPU the model wants the cores itself, and one image keeps a core as busy as many.
-    workers, batch = (min(cores - 1, 12), 8) if device.type == "cuda" else (cores // 8, 1)
-    return Hardware(
-        device, dtype, workers if settings.workers is None else settings.workers, settings.prior_batch or batch
-    )
+    is_gpu = device.type == "cuda"
+    workers, batch, threads = (min(cores - 1, 12), 8, 6) if is_gpu else (cores // 8, 1, min(torch.get_num_threads(), 4))
+    workers = workers if settings.workers is None else settings.workers
+    return Hardware(device, dtype, workers, settings.prior_batch or batch, settings.prior_threads or threads)
 
 
 def find_devices(settings: MachineSettings) -> list[str]:

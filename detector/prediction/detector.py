@@ -70,6 +70,11 @@ class Detector:
     def classes(self) -> tuple[str, ...]:
         return self.card.classes
 
+    @property
+    def images_at_once(self) -> int:
+        """As many as keep the device busy with live priors."""
+        return max(self.hardware.images_in_batch, self.hardware.batches_at_once)
+
     @overload
     def __call__(self, images: list[Any] | tuple[Any, ...]) -> list[Prediction]: ...
     @overload
@@ -78,7 +83,7 @@ class Detector:
         """For a path, a PIL image or an [H, W, 3] uint8 RGB array; or for a list of them, or a [B, H, W, 3] array."""
         if not isinstance(images, list | tuple) and getattr(images, "ndim", 0) != 4:
             return self([images])[0]
-        predictions, step = [], self.hardware.images_in_batch
+        predictions, step = [], self.images_at_once
         for start in range(0, len(images), step):
             pixels, paths = zip(*map(_read, images[start : start + step]), strict=True)
             predictions += map(self.objects, self.find(pixels, self.priors(pixels, paths)))

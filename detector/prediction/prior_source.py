@@ -12,7 +12,9 @@ from ...cache import PriorCache, Priors, Variant, list_variants
 from ...configs.errors import CacheError, SettingsError
 from ...configs.settings import NO_SEGMENTER, PRIOR_SECTIONS, MachineSettings, Settings
 from ...configs.spelling import suggest
+from ...pipeline.batching import model_threads
 from ...pipeline.cached_split import image_key
+from ...pipeline.hardware import find_hardware
 from ..checkpoint import ModelCard
 from ..inputs.uncached import no_priors
 from .costs import Costs
@@ -59,9 +61,13 @@ class PriorSource:
         self._costs.priors.update(cached=len(images) - len(missing), live=len(missing))
         if not missing:
             return [priors for priors in cached if priors is not None]
-        maker = self._maker
+        maker, hardware = self._maker, find_hardware(self._machine)
         with self._costs.timing("priors"):
-            made = iter(maker(missing))
+            if hardware.device.type == "cpu" and all(paths):  # as in precompute, so that files get the same bits
+                with model_threads(hardware) as pool:
+                    made = iter([priors for (priors,) in pool.map(maker, ([image] for image in missing))])
+            else:
+                made = iter(maker(missing))
         return [next(made) if priors is None else priors for priors in cached]
 
     def _cached(self, path: Path | None) -> Priors | None:

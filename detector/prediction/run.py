@@ -85,7 +85,7 @@ def _images(detector: Detector, inputs: list[Input], outputs: Outputs, failures:
                 _note(error, failures)
         return loaded
 
-    step = detector.hardware.images_in_batch
+    step = detector.images_at_once
     batches = (load(inputs[start : start + step]) for start in range(0, len(inputs), step))
     with ProgressBar("Images", len(inputs)) as bar:
         for loaded in _read_ahead(batches, detector.costs):

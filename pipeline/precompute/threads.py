@@ -5,23 +5,17 @@ resizing and tracing happen while it is busy. On a CPU they run side by side, wh
 splitting each operation among them.
 """
 
-import threading
 from collections import deque
 from collections.abc import Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
-
-import torch
 
 from ...cache import PriorCache, Priors
 from ...configs.errors import ImageError
-from ..batching import stop_signal
+from ..batching import model_threads
 from ..hardware import explaining_memory
 from ..prior_maker import PriorMaker
 from .images import Batch, ImageList
-
-_THREADS_FOR_GPU = 6
-_MOST_THREADS_FOR_CPU = 4  # each holds a model's activations
 
 
 @dataclass(frozen=True)
@@ -35,29 +29,14 @@ class Outcome:
 def compute_in_threads(
     maker: PriorMaker, cache: PriorCache, images: ImageList, batches: Sequence[Batch]
 ) -> Generator[Outcome, None, None]:
-    device, cores, stop = maker.hardware.device, torch.get_num_threads(), threading.Event()
-    threads = maker.settings.machine.prior_threads or (
-        _THREADS_FOR_GPU if device.type == "cuda" else min(cores, _MOST_THREADS_FOR_CPU)
-    )
-
-    def start_thread() -> None:
-        stop_signal.set(stop)
-        torch.set_num_threads(max(1, cores // threads))
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
-
-    pool, queue = ThreadPoolExecutor(threads, initializer=start_thread), deque[Future[Outcome]]()
-    try:
+    queue = deque[Future[Outcome]]()
+    with model_threads(maker.hardware) as pool:
         for batch in batches:
             queue.append(pool.submit(_compute, maker, cache, images, batch))
-            if len(queue) > 2 * threads:
+            if len(queue) > 2 * maker.hardware.batches_at_once:
                 yield queue.popleft().result()
         while queue:
             yield queue.popleft().result()
-    finally:
-        stop.set()
-        pool.shutdown(wait=False, cancel_futures=True)  # storing what is finished comes first
-        torch.set_num_threads(cores)
 
 
 def _compute(maker: PriorMaker, cache: PriorCache, images: ImageList, batch: Batch) -> Outcome:

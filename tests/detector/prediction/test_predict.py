@@ -82,11 +82,13 @@ def test_live_and_cached_priors_give_the_same_detections(tiny, tmp_path):
     train(dataset, precompute(dataset, settings, tmp_path / "cache").cache, settings, tmp_path / "run")
     paths = [sample.path for sample in dataset.split("val")]
     moved = str(models["proposer"].rename(tmp_path / "moved"))
-    cached, live = (Detector(tmp_path / "run", priors=mode, threshold=0, proposer=moved) for mode in ("cache", "live"))
+    cached, live = (
+        Detector(tmp_path / "run", priors=mode, threshold=0, device="cpu", proposer=moved) for mode in ("cache", "live")
+    )
     for first, second in zip(cached(paths), live(paths), strict=True):
         assert any(first.polygons)
-        np.testing.assert_allclose(first.boxes, second.boxes, atol=1e-2)
-        np.testing.assert_allclose(first.scores, second.scores, atol=1e-4)
+        np.testing.assert_array_equal(first.boxes, second.boxes)
+        np.testing.assert_array_equal(first.scores, second.scores)
     assert (+cached.costs.priors, +live.costs.priors) == ({"cached": 2}, {"live": 2})
     with pytest.raises(CacheError, match="proposer's files differ"):
         Detector(tmp_path / "run", priors="live", proposer=tiny("detr", seed=1))(paths)
@@ -186,9 +188,11 @@ def test_a_stopped_run_keeps_its_part_aside(run, tmp_path, monkeypatch):
     picture().save(tmp_path / "new.png")
     monkeypatch.setattr(PriorSource, "_maker", property(lambda _: sys.exit()))
     with pytest.raises(SystemExit):
-        predict(detector, [*paths[:2], tmp_path / "new.png"], tmp_path / "out")
+        predict(detector, [*paths[: detector.images_at_once], tmp_path / "new.png"], tmp_path / "out")
     (part,) = (tmp_path / "out").iterdir()
-    assert len({one["image_id"] for one in json.loads((part / "detections.json").read_text())}) == 2
+    assert (
+        len({one["image_id"] for one in json.loads((part / "detections.json").read_text())}) == detector.images_at_once
+    )
 
 
 @pytest.mark.parametrize(("has_av", "codec"), [(True, "h264"), (False, "mpeg4")])
