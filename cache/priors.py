@@ -10,6 +10,11 @@ from numpy.typing import NDArray
 Ring = NDArray[np.float32]  # [V, 2] x and y; the first vertex is not repeated
 
 
+def box_ring(xyxy: NDArray[Any]) -> Ring:
+    """[4] box -> its [4, 2] corners."""
+    return xyxy[[[0, 1], [2, 1], [2, 3], [0, 3]]]
+
+
 @dataclass(frozen=True)
 class Proposals:
     """What the proposer found, best first."""
@@ -51,7 +56,7 @@ class Polygons:
     def from_rings(cls, rings: Sequence[Sequence[Ring]], qualities: Sequence[float], boxes: NDArray[Any]) -> Self:
         """A polygon without rings falls back to its row of `boxes` [N, 4] xyxy."""
         fallbacks = np.array([not parts for parts in rings], dtype=bool)
-        outlines = [parts or [box[[[0, 1], [2, 1], [2, 3], [0, 3]]]] for parts, box in zip(rings, boxes, strict=True)]
+        outlines = [parts or [box_ring(box)] for parts, box in zip(rings, boxes, strict=True)]
         flat = [ring for parts in outlines for ring in parts]
         return cls(
             vertices=np.concatenate([np.zeros((0, 2)), *flat]).astype(np.float32),

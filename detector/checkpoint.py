@@ -17,6 +17,7 @@ from ..cache.files import write_whole
 from ..configs.errors import CacheError, ModelError, SettingsError, first_line
 from ..configs.settings import ModelSettings, Section
 from ..configs.settings.budget import TRAINED
+from .metrics.thresholds import UNTUNED_THRESHOLD
 from .model.network import Network
 from .run_files import MODEL
 
@@ -44,6 +45,11 @@ class ModelCard(Section):
     def detection_cap(self) -> int:
         """How many of an image's detections are scored. 500 fills the highest cap of any benchmark."""
         return max(500, self.settings.queries.selected_count)
+
+    def display_thresholds(self, with_priors: bool) -> tuple[float, ...]:
+        """One for each class, also for a model that was never validated."""
+        tuned = self.thresholds if with_priors else self.thresholds_without_priors
+        return tuned or (UNTUNED_THRESHOLD,) * len(self.classes)
 
     def build_network(self, pretrained: bool = False) -> Network:
         settings = self.settings

@@ -87,7 +87,6 @@ def agreement(
     """COCO's AP of `found`, with the `reference` detections that reach their thresholds in place of labels."""
     shown = [one[one.scores >= np.take(thresholds, one.class_ids)] for one in reference]
     boxes, class_ids = np.concatenate([one.boxes for one in shown]), np.concatenate([one.class_ids for one in shown])
-    kinds, occlusions = np.full(len(boxes), Kind.OBJECT, np.uint8), np.full(len(boxes), -1, np.int8)
-    labels = Labels(boxes.astype(np.float64), class_ids, kinds, (boxes[:, 2:] - boxes[:, :2]).prod(1), occlusions)
+    labels = Labels.of(boxes, class_ids, [Kind.OBJECT] * len(boxes))
     labelled = replace(split, labels=labels, offsets=np.cumsum([0, *map(len, shown)]), labelled=True)
     return score(dataset, labelled, found, protocol="coco").figures["AP"]

@@ -42,7 +42,7 @@ def exported_card(card: ModelCard, with_priors: bool, budget: str | None) -> Mod
     decoder = settings.decoder.model_copy(update={"budget": budget or settings.decoder.budget})
     settings = settings.model_copy(update={"backbone": settings.backbone.untrained(), "decoder": decoder})
     priors = _without_paths(card.priors) if with_priors and card.priors else None
-    thresholds = (card.thresholds if priors else card.thresholds_without_priors) or (0.5,) * len(card.classes)
+    thresholds = card.display_thresholds(with_priors=priors is not None)
     return card.model_copy(update={"settings": settings, "priors": priors, "thresholds": thresholds})
 
 

@@ -12,7 +12,7 @@ from .pooled import pool_split
 from .verdicts import match_at_half
 
 FEWEST_OBJECTS = 10  # to tune a threshold on
-_UNTUNED_THRESHOLD = 0.5
+UNTUNED_THRESHOLD = 0.5
 
 
 def _best_threshold(outcomes: np.ndarray, scores: np.ndarray, objects: int) -> float | None:
@@ -38,7 +38,7 @@ def display_thresholds(dataset: Dataset, split: Split, detections: Sequence[Dete
 
     by_rank = np.argsort(found.ranks)
     shared = _best_threshold(outcomes[by_rank], found.scores[by_rank], int(counts.sum()))
-    fallback = _UNTUNED_THRESHOLD if shared is None else shared
+    fallback = UNTUNED_THRESHOLD if shared is None else shared
     tuned = {
         name: threshold
         for name, rows, count in zip(pool.classes, class_slices(found.class_ids, class_count), counts, strict=True)

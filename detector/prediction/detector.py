@@ -33,7 +33,6 @@ from .results import Found, Prediction
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
 
-_UNTUNED_THRESHOLD = 0.5
 _NO_LABELS = Labels.of(np.zeros((0, 4)), [], [])
 _EDGE = 0.03  # of a tile; a box that a seam cut is refined like any other, and may end this far from it
 _MERGING = ProposerSettings(threshold=0.01, max_priors=MAX_QUERIES)
@@ -90,8 +89,8 @@ class Detector:
         return predictions
 
     def objects(self, found: Found) -> Prediction:
-        tuned = self.card.thresholds_without_priors if self.priors.mode == "none" else self.card.thresholds
-        thresholds = (tuned or _UNTUNED_THRESHOLD) if self.threshold is None else self.threshold
+        own = self.card.display_thresholds(with_priors=self.priors.mode != "none")
+        thresholds = own if self.threshold is None else self.threshold
         return found.objects(self.classes, np.array(thresholds))
 
     def find(self, images: Sequence[Image.Image], priors: Sequence[Priors]) -> list[Found]:
@@ -120,7 +119,7 @@ class Detector:
 
     @torch.inference_mode()
     def _look(self, images: Sequence[Image.Image], priors: Sequence[Priors], views: Sequence[View]) -> list[Found]:
-        """In float32, as evaluation runs it."""
+        """In float32, as evaluation runs it, unless the caller has turned autocast on."""
         shots = list(map(Shot, images, priors, repeat(_NO_LABELS), views))
         canvas, found, step = np.array(self.card.canvas), [], self.hardware.images_in_batch
         for some in (shots[start : start + step] for start in range(0, len(shots), step)):

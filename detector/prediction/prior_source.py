@@ -44,6 +44,7 @@ class PriorSource:
             raise SettingsError(f"This model takes no priors. Leave out --priors {mode}.")
         self.mode = "none" if card.priors is None else mode
         self._card, self._models, self._machine, self._costs = card, models, machine, costs
+        self._hardware = find_hardware(machine)
         self._cache: PriorCache | None = None
         if self.mode == "cache" or (
             self.mode == "auto" and card.priors and card.priors.id in [one.id for one in list_variants(cache)]
@@ -61,7 +62,7 @@ class PriorSource:
         self._costs.priors.update(cached=len(images) - len(missing), live=len(missing))
         if not missing:
             return [priors for priors in cached if priors is not None]
-        maker, hardware = self._maker, find_hardware(self._machine)
+        maker, hardware = self._maker, self._hardware
         with self._costs.timing("priors"):
             if hardware.device.type == "cpu" and all(paths):  # as in precompute, so that files get the same bits
                 with model_threads(hardware) as pool:

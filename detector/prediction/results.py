@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...cache import Priors
-from ...cache.priors import Ring
+from ...cache.priors import Ring, box_ring
 from ...configs.errors import DammError
 from ..duplicates import distinct
 from ..metrics import Detections
@@ -55,7 +55,7 @@ class Prediction:
         masks = np.zeros((len(self), *self.size[::-1]), np.uint8)
         for mask, box, rings in zip(masks, self.boxes, self.polygons, strict=True):
             # OpenCV counts from pixel centres, here in sixteenths.
-            for ring in rings or [box[[[0, 1], [2, 1], [2, 3], [0, 3]]]]:
+            for ring in rings or [box_ring(box)]:
                 cv2.fillPoly(mask, [((ring - 0.5) * 16).round().astype(np.int32)], 1, shift=4)
         return masks.view(bool)
 
