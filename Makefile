@@ -4,13 +4,17 @@ BIN := $(VENV)/bin
 REFERENCE ?= $(VENV)/reference
 SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
-.PHONY: demo test test-reference lint install
+.PHONY: demo test test-gpu test-reference lint install
 
 demo: install
 	$(BIN)/damm demo
 
 test: install
 	$(BIN)/python -m pytest -q
+
+test-gpu: install
+	@$(BIN)/python -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch finds no GPU here")'
+	$(BIN)/python -m pytest -q -m gpu
 
 test-reference: $(REFERENCE)/.installed
 	REFERENCE_PYTHON=$(REFERENCE)/bin/python $(BIN)/python -m pytest -q --confcutdir=tests/reference tests/reference/compare.py

@@ -41,6 +41,7 @@ def evaluate(
     """Score a model, a results file, or else the priors alone."""
     from ..detector import metrics
     from ..detector.evaluation import Evaluation, evaluate
+    from ..pipeline.progress import IS_LATER_RANK
     from . import inputs
     from .score_tables import print_scores
 
@@ -52,13 +53,14 @@ def evaluate(
         raise SettingsError(f"--out {out} would overwrite {results}. Give another folder.")
     settings = inputs.read_settings(None, None, None, proposer=proposer, segmenter=segmenter, device=device)
     reading: dict[str, Any] = {"format": format, "frame_step": frame_step, "limit": limit}
-    names, loaded, priors = options.class_names(classes), None, None
+    names, loaded, priors, ranks = options.class_names(classes), None, None, None
     if results:
         subject, dataset = str(results), inputs.open_dataset(path, classes=names, **reading)
     elif model:
         from ..detector.loading import open_model
+        from ..pipeline.ranks import Ranks
 
-        loaded = open_model(model, budget, settings.machine)
+        loaded, ranks = open_model(model, budget, settings.machine), Ranks.launched()
         without_priors = without_priors or loaded.card.priors is None
         subject = f"{model}, {'without' if without_priors else 'with'} priors"
         dataset, folder = open_for_model(path, loaded.card, names, **reading), inputs.cache_folder(path, cache)
@@ -89,7 +91,10 @@ def evaluate(
             protocol=protocol,
             max_detections=max_detections,
             run=model if budget is None else None,  # the viewer shows the run as it was trained
+            ranks=ranks,
         )
+    if IS_LATER_RANK:
+        return
 
     if out:
         written = metrics.write_submission(out, dataset, images, done.detections)

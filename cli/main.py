@@ -1,6 +1,7 @@
 """The entry point: registers the commands, and turns errors into one message and an exit status."""
 
 import logging
+import os
 import sys
 
 import typer
@@ -46,7 +47,7 @@ def _say(message: str) -> None:
 
 def main() -> None:
     logger = logging.getLogger("damm")
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)  # the first speaks for all
     logger.handlers, logger.propagate = [_Messages()], False
     try:
         stop_on_signals()

@@ -35,6 +35,8 @@ def predict(
     proposer: Annotated[str | None, Option("--proposer", metavar="MODEL", help="Where the model's now is.")] = None,
     segmenter: Annotated[str | None, Option("--segmenter", metavar="MODEL", help="Where the model's now is.")] = None,
     device: options.Device = None,
+    precision: Annotated[str, Option("--precision", help="bfloat16, float16, or auto for the fastest.")] = "float32",
+    compile: Annotated[bool, Option("--compile", help="Spend a minute on torch.compile first.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Find objects in images and videos."""
@@ -51,6 +53,8 @@ def predict(
         tiles=tiles,
         budget=budget,
         device=device or "auto",
+        precision=precision.lower(),
+        compile=compile,
         proposer=proposer,
         segmenter=segmenter,
     )

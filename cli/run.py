@@ -3,8 +3,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import typer
-
 from . import options
 from .output import describe_precompute, print_run
 from .report import report_on
@@ -62,6 +60,8 @@ def run(
         from ..detector.training import train
 
         summary, priors = train(dataset, None, settings, folders[1], protocol), None
+    if summary.rank:
+        return
     Origin(dataset=path, cache=folders[0], format=format, frame_step=frame_step, limit=limit).save(summary.folder)
     print_run(summary, report_on(summary, priors), as_json)
 
@@ -79,7 +79,5 @@ def run_stages(
     check_trainable(dataset, variant, settings, out, protocol)  # now, rather than after hours of precompute
     needed = replace(dataset, splits={name: split for name, split in dataset.splits.items() if name != "test"})
     priors = precompute(needed, settings, cache)
-    if priors.rank:
-        raise typer.Exit  # training takes one process
     log.info("%s", describe_precompute(priors))
     return train(dataset, priors.cache, settings, out, protocol), priors.cache

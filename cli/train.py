@@ -43,5 +43,7 @@ def train(
 
     settings = read_settings(unlabelled=teaches_itself(dataset))
     summary = train(dataset, priors, settings, inputs.run_folder(path, out), protocol)
+    if summary.rank:
+        return
     Origin(dataset=path, cache=inputs.cache_folder(path, cache), **reading).save(summary.folder)
     print_run(summary, report_on(summary, priors), as_json)

@@ -16,6 +16,7 @@ from .metrics import Detections, Scores, protocol_name, score
 from .run_files import run_folder_of
 
 if TYPE_CHECKING:
+    from ..pipeline.ranks import Ranks
     from .checkpoint import Model
     from .export.runtime import OnnxModel
 
@@ -68,10 +69,12 @@ def evaluate(
     max_detections: int | None = None,
     machine: MachineSettings | None = None,
     run: Path | None = None,
+    ranks: "Ranks | None" = None,
 ) -> Evaluation:
     """Give a cache for the priors alone, a model for the model without priors, or both.
 
     `run` is where the model was loaded from. If that is a run's folder, what the viewer needs is stored in it.
+    `ranks`, such as `Ranks.launched()`, share out the model's work, and each must call this.
     """
     protocol, images = protocol_name(dataset, protocol), dataset.split(split)
     if model is None:
@@ -79,7 +82,9 @@ def evaluate(
             raise ValueError("evaluate needs a cache, a model or both")
         detections = prior_detections(CachedSplit(dataset, split, cache))
     else:
-        from .inference import detect  # the priors alone need no torch
+        from ..pipeline.hardware import find_hardware  # the priors alone need no torch
+        from .inference import detect
+        from .team import Team
         from .tracing import Recorder
 
         if model.card.classes != dataset.classes:
@@ -91,7 +96,8 @@ def evaluate(
         given = images if cache is None else CachedSplit(dataset, split, cache)
         folder = run and run_folder_of(run)
         recorder = Recorder(given) if folder else None
-        found = detect(model, given, machine, max_detections, both_ways=False, recorder=recorder)
+        team = Team(ranks, find_hardware(machine or MachineSettings()).device)
+        found = detect(model, given, machine, max_detections, both_ways=False, recorder=recorder, team=team)
         if folder and recorder:
             recorder.store(folder)
         detections = found.without_priors if cache is None else found.with_priors

@@ -13,9 +13,10 @@ from ..configs.errors import ImageError
 from ..configs.settings import MachineSettings
 from ..pipeline.cached_split import CachedSplit
 from ..pipeline.datasets import Split
-from ..pipeline.hardware import find_hardware
+from ..pipeline.hardware import explaining_memory, find_hardware
 from ..pipeline.progress import track
 from .checkpoint import Model, ModelCard
+from .engine import ready_to_answer
 from .inputs.batches import Batch, collate
 from .inputs.loading import load_ahead
 from .inputs.scenes import Shot, compose
@@ -24,6 +25,7 @@ from .inputs.views import View
 from .metrics import Detections
 from .model.boxes import to_xyxy
 from .model.records import Answers, Predictions, QueryKind
+from .team import Team
 from .tracing import Recorder, best_pairs
 
 if TYPE_CHECKING:
@@ -50,11 +52,12 @@ def detect(
     max_detections: int | None = None,
     both_ways: bool = True,
     recorder: Recorder | None = None,
+    team: Team | None = None,
 ) -> SplitDetections:
     """Runs without autocast, whose rounding would make a score depend on the batch.
 
     Cached images are also decoded without their priors, unless `both_ways` is false. An ONNX file shows nothing of
-    its layers, so it leaves `recorder` empty.
+    its layers, so it leaves `recorder` empty. A `team` shares out the images, and each rank gets all results.
     """
     card, hardware = model.card, find_hardware(machine or MachineSettings())
     cached, split = (images, images.split) if isinstance(images, CachedSplit) else (None, images)
@@ -62,39 +65,47 @@ def detect(
     if cached is not None:
         card.require_own_priors(cached.cache.variant)
     if isinstance(model, Model):
-        model.network.to(hardware.device, memory_format=torch.channels_last).eval()  # pyright: ignore
+        model = Model(card, ready_to_answer(model.network, hardware.device))
+    team, cap = team or Team(), max(card.detection_cap, max_detections or 0)
     batches = Batches(card, split, cached, _BATCH_SIZE[hardware.device.type])
-    wanted = cached is not None, cached is None or both_ways
-    found = SplitDetections(*([Detections.empty()] * len(split) if one else [] for one in wanted))
-    cap = max(card.detection_cap, max_detections or 0)
+    modes = [False] if cached is None else [True, False] if both_ways else [True]  # whether priors are given
+    found, failures = dict[tuple[bool, int], Detections](), list[str]()
 
-    numbers = range(-(-len(split) // batches.size))
-    with load_ahead(batches, numbers, hardware) as loaded:
-        for indices, batch, failures in track(loaded, f"Detecting in {split.name}", len(numbers)):
-            for failure in failures:
-                log.warning("%s. Its objects count as missed.", failure.rstrip("."))
+    numbers = range(-(-len(split) // batches.size))[team.own :: team.count]
+    with load_ahead(batches, numbers, hardware) as loaded, explaining_memory("Or give --device cpu."):
+        for indices, batch, unread in track(loaded, f"Detecting in {split.name}", len(numbers)):
+            failures += unread
             if batch is None:
                 continue
             (pixels, priors, _), memory = batch.to(hardware.device), None
-            for given, results in ((priors, found.with_priors), (None, found.without_priors)):
-                if not results:
-                    continue
+            for with_priors in modes:
+                given = priors if with_priors else None
                 if isinstance(model, Model):
                     memory = memory or model.network.encode(pixels)
                     outputs = model.network.decode(memory, given)
                     final = outputs.final
                     if recorder:
-                        recorder.add(indices, outputs, cap, with_priors=given is not None)
+                        recorder.add(indices, outputs, cap, with_priors)
                 else:
                     final = _as_predictions(model.answer(pixels, given))
                 for index, detections in zip(indices, decode(final, split.sizes[indices], cap), strict=True):
-                    results[index] = detections
-    return found
+                    found[with_priors, index] = detections
+
+    for theirs, unread in team.collect((found, failures)):
+        found |= theirs
+        for failure in unread:
+            log.warning("%s. Its objects count as missed.", failure.rstrip("."))
+    if recorder:
+        recorder.pool(team)
+    indices, none = range(len(split)), Detections.empty()
+    return SplitDetections(
+        *([found.get((mode, index), none) for index in indices if mode in modes] for mode in (True, False))
+    )
 
 
 def _as_predictions(answers: Answers) -> Predictions:
     """Padding needs no mark here, as its logits already rule it out."""
-    kinds = torch.where(answers.prior_rows >= 0, int(QueryKind.PRIOR), int(QueryKind.SELECTED))
+    kinds = torch.where(answers.prior_rows >= 0, QueryKind.PRIOR, QueryKind.SELECTED)
     return Predictions(answers.logits, box_convert(answers.xyxy, "xyxy", "cxcywh"), kinds)
 
 

@@ -16,6 +16,7 @@ from torchvision.transforms.functional import pil_to_tensor
 from ..configs.settings import MachineSettings
 from ..pipeline.hardware import explaining_memory, find_hardware
 from .checkpoint import Model
+from .engine import ready_to_answer
 from .model.boxes import to_xyxy
 from .model.network import Network
 from .model.records import Outputs, PriorBatch, QueryKind
@@ -75,9 +76,10 @@ def profile(
     runs: int = 5,
     machine: MachineSettings | None = None,
 ) -> Profile:
-    """Runs as evaluation does, in float32, on `image` or on noise, with `priors` made-up priors. Times are medians."""
+    """On `image` or on noise, with `priors` made-up priors. Times are medians, fused and in float32 as in `detect`."""
     device = find_hardware(machine or MachineSettings()).device
     network = model.network.to(device, memory_format=torch.channels_last).eval()  # pyright: ignore
+    fused = ready_to_answer(network, device)
     random = torch.Generator().manual_seed(0)
     noise = torch.randint(256, (3, size[1], size[0]), dtype=torch.uint8, generator=random)
     pixels = (noise if image is None else pil_to_tensor(image.resize(size))).expand(batch, -1, -1, -1)
@@ -93,7 +95,7 @@ def profile(
             for name, results[name] in _run_parts(network, pixels, given):
                 flops[name] = counter.get_total_flops() - sum(flops.values())
         for _ in range(_WARM_UP_RUNS + runs):
-            times.append([clock(device), *(clock(device) for _ in _run_parts(network, pixels, given))])
+            times.append([clock(device), *(clock(device) for _ in _run_parts(fused, pixels, given))])
 
     spans = torch.tensor(times[_WARM_UP_RUNS:], dtype=torch.float64).diff().T.tolist()
     parts = {

@@ -13,6 +13,7 @@ from ..pipeline.cached_split import CachedSplit, image_keys
 from ..pipeline.datasets import Split
 from .model.boxes import to_xyxy
 from .model.records import Outputs, Predictions, QueryKind
+from .team import Team
 from .traces import QUERY_KINDS, WITH_PRIORS, WITHOUT_PRIORS, Trace, write_traces
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,13 @@ class Recorder:
     def add(self, indices: Sequence[int], outputs: Outputs, cap: int, with_priors: bool) -> None:
         keys = (self._keys[index] for index in indices)
         self._traces[WITH_PRIORS if with_priors else WITHOUT_PRIORS].update(zip(keys, trace(outputs, cap), strict=True))
+
+    def pool(self, team: Team) -> None:
+        """Leaves all ranks' traces with the first, which alone stores them."""
+        shares, self._traces = team.collect(self._traces), defaultdict(dict)
+        for share in shares if team.is_first else ():
+            for mode, traces in share.items():
+                self._traces[mode] |= traces
 
     def store(self, run: Path) -> None:
         """The scores are worth having even if the run's folder is read-only."""
@@ -52,12 +60,12 @@ def best_pairs(predictions: Predictions, cap: int) -> tuple[NDArray[np.float64],
 def trace(outputs: Outputs, cap: int) -> list[Trace]:
     """One for each image of the batch."""
     widths = [layer.kinds.shape[1] for layer in outputs.layers]
-    logits, boxes, kinds = (torch.cat(column, 1) for column in zip(*outputs.layers, strict=True))  # [B, S, ...]
+    logits, boxes, kinds = Predictions.join(outputs.layers)  # [B, S, ...]
     best = logits.max(-1)
     columns = (kinds, torch.cat(outputs.pool_rows, 1), to_xyxy(boxes).clamp(0, 1), best.values.sigmoid(), best.indices)
     layer_of, last_start = np.repeat(np.arange(len(widths)), widths), sum(widths[:-1])
-    kind_numbers = np.zeros(len(QueryKind), np.uint8)
-    kind_numbers[[QueryKind[name.upper()] for name in QUERY_KINDS]] = range(len(QUERY_KINDS))
+    kind_numbers = np.zeros(QueryKind.DENOISING, np.uint8)
+    kind_numbers[[getattr(QueryKind, name.upper()) for name in QUERY_KINDS]] = range(len(QUERY_KINDS))
 
     traces = []
     batch = (*(column.cpu().numpy() for column in columns), *best_pairs(outputs.final, cap))

@@ -19,7 +19,7 @@ def lower_precision(module: nn.Module, hardware: Hardware) -> None:
 
     Only feature extractors get this: a head in bfloat16 would put boxes on a grid of 1/256 of the image.
     """
-    _fuse_frozen_norms(module)
+    fuse_frozen_norms(module)
     module.to(memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
     forward = module.forward
 
@@ -75,7 +75,7 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     return torch.cat([(some @ keys).softmax(-1) @ values for some in queries.split(_QUERIES_PER_PRODUCT, 2)], 2)
 
 
-def _fuse_frozen_norms(module: nn.Module) -> None:
+def fuse_frozen_norms(module: nn.Module) -> None:
     """The DETR family's frozen norms make two float32 passes over each map. The convolution before can do the job."""
     for (earlier_name, earlier), (name, child) in pairwise([("", nn.Module()), *module.named_children()]):
         if type(child).__name__.endswith("FrozenBatchNorm2d"):
@@ -87,7 +87,7 @@ def _fuse_frozen_norms(module: nn.Module) -> None:
                 setattr(module, earlier_name, nn.utils.fuse_conv_bn_eval(earlier, norm))
                 setattr(module, name, nn.Identity())
         else:
-            _fuse_frozen_norms(child)
+            fuse_frozen_norms(child)
 
 
 def _to_float32(output: Any) -> Any:

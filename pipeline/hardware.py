@@ -18,6 +18,7 @@ class Hardware:
     workers: int = 0
     images_in_batch: int = 1  # for the proposer and the segmenter
     batches_at_once: int = 1  # each in a thread, which holds a model's activations on a CPU
+    pass_size: int | None = None  # most canvases in a forward pass of training
 
     @property
     def preset(self) -> str:
@@ -37,11 +38,13 @@ def find_hardware(settings: MachineSettings) -> Hardware:
     device = torch.device(find_devices(settings)[0])
     dtype = _native_dtype(device) if settings.precision == "auto" else getattr(torch, settings.precision)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     # On a CPU the model wants the cores itself, and one image keeps a core as busy as many.
     is_gpu = device.type == "cuda"
-    workers, batch, threads = (min(cores - 1, 12), 8, 6) if is_gpu else (cores // 8, 1, min(torch.get_num_threads(), 4))
+    workers, batch, threads = (min(cores - 1, 15), 8, 6) if is_gpu else (cores // 8, 1, min(torch.get_num_threads(), 4))
     workers = workers if settings.workers is None else settings.workers
-    return Hardware(device, dtype, workers, settings.prior_batch or batch, settings.prior_threads or threads)
+    batch, threads = settings.prior_batch or batch, settings.prior_threads or threads
+    return Hardware(device, dtype, workers, batch, threads, settings.pass_size)
 
 
 def find_devices(settings: MachineSettings) -> list[str]:
@@ -58,12 +61,20 @@ def find_devices(settings: MachineSettings) -> list[str]:
     return devices[int(os.environ.get("LOCAL_RANK", 0)) % len(devices) :: int(os.environ.get("LOCAL_WORLD_SIZE", 1))]
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """The CPU's allocator and CUDA's libraries have no error type for it."""
+    signs = ("DefaultCPUAllocator", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+
+
 @contextmanager
 def explaining_memory(advice: str) -> Iterator[None]:
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        raise DammError(f"The GPU ran out of memory. Check that nothing else is using it. {advice}") from error
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise DammError(f"The device ran out of memory. Check that nothing else is using it. {advice}") from error
 
 
 def _native_dtype(device: torch.device) -> torch.dtype:

@@ -15,7 +15,7 @@ Item = TypeVar("Item")
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 _SECONDS_BETWEEN_LINES = 30
-_IS_LATER_RANK = os.environ.get("RANK", "0") != "0"  # under torchrun, the first speaks for all
+IS_LATER_RANK = os.environ.get("RANK", "0") != "0"  # under torchrun, the first speaks for all
 
 
 class ProgressBar:
@@ -33,7 +33,7 @@ class ProgressBar:
             progress.TextColumn("{task.fields[note]}", markup=False),
             console=stderr,
             transient=True,
-            disable=not stderr.is_terminal or _IS_LATER_RANK,
+            disable=not stderr.is_terminal or IS_LATER_RANK,
             speed_estimate_period=300,
         )
         self._task = self._bar.add_task(title, total=total, completed=done, note="")
@@ -58,7 +58,7 @@ class ProgressBar:
         self._bar.update(self._task, completed=self._done, note=note)
         now = time.monotonic()
         self._first = self._first or (now, self._done)
-        is_due = self._bar.disable and not _IS_LATER_RANK and now - self._last_line >= _SECONDS_BETWEEN_LINES
+        is_due = self._bar.disable and not IS_LATER_RANK and now - self._last_line >= _SECONDS_BETWEEN_LINES
         if is_due and self.remaining is not None:
             self._last_line = now
             stderr.print(f"{self._title} {self._done}/{self._total}, {self.remaining} to go  {note}".rstrip())

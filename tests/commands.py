@@ -1,10 +1,14 @@
 """Running a command in this process."""
 
 import json
+import sys
 
 from typer.testing import CliRunner
 
 from damm.cli.main import app
+
+_LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *_LOOPBACK]
 
 
 def damm(*arguments, status=0):

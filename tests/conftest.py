@@ -8,6 +8,14 @@ import pytest
 pytest_plugins = ["local_hub"]
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """`tiny("sam2")` is the folder of a tiny random model, built once."""

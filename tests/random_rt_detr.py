@@ -29,14 +29,14 @@ def _calibrate(norm, inputs):
     norm._forward_pre_hooks.clear()
 
 
-def save_rt_detr(folder, shape="narrow", family="RTDetr", **changes):
+def save_rt_detr(folder, shape="narrow", family="RTDetr", classes=CLASSES, **changes):
     torch.manual_seed(0)
     backbone, sizes = SHAPES[shape]
     backbone = hf.RTDetrResNetConfig(**backbone, out_indices=[2, 3, 4])
     config = getattr(hf, f"{family}Config")(
         backbone_config=backbone,
         encoder_in_channels=backbone.hidden_sizes[1:],
-        id2label=dict(enumerate(CLASSES)),
+        id2label=dict(enumerate(classes)),
         **sizes | changes,
     )
     model = getattr(hf, f"{family}ForObjectDetection")(config).eval()

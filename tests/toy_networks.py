@@ -8,7 +8,11 @@ from damm.detector.inference import decode
 from damm.detector.inputs.scenes import Shot, compose
 from damm.detector.inputs.views import View
 from damm.detector.model.network import Network
+from damm.detector.training.losses import compute_losses, count_targets
+from damm.detector.training.matching import match, matching_costs
+from damm.detector.training.trainer import Trainer
 from damm.pipeline.datasets import Kind, Labels
+from damm.pipeline.hardware import find_hardware
 
 SIZE = (128, 96)
 CROWD = [(0, (x, y, 6, 6), Kind.OBJECT) for x in range(0, 120, 6) for y in range(0, 90, 6)]
@@ -33,6 +37,31 @@ def shaken_network(**changes):
     return network.eval()
 
 
+def trainer_of(team=None, **changes):
+    settings = tiny_settings(**changes)
+    return Trainer(shaken_network(**changes), settings.train, 4, find_hardware(settings.machine), team)
+
+
+def gradients_of(trainer, batch):
+    """Those of one step, before clipping. The weights stay as they were."""
+    gradients = {}
+
+    def note(optimizer, *_):
+        for name, parameter in trainer.network.named_parameters():
+            gradients[name] = parameter.grad
+        optimizer.zero_grad()
+
+    with trainer.optimizer.register_step_pre_hook(note):
+        trainer.train_on(batch)
+    return gradients
+
+
+def losses_of(outputs, targets):
+    settings = tiny_settings().train
+    assigned = match(matching_costs(outputs.layers, targets), outputs.layers)
+    return compute_losses(outputs, assigned, targets, count_targets(targets), settings)
+
+
 def detections_of(network, images, priors, index=0):
     with torch.no_grad():
         return decode(network(images, priors).final, [SIZE] * len(images), 300)[index]
@@ -41,3 +70,15 @@ def detections_of(network, images, priors, index=0):
 def assert_same(first, second):
     for name, values in vars(first).items():
         np.testing.assert_allclose(values, getattr(second, name), atol=2e-3 if name == "boxes" else 1e-5)
+
+
+def live_rows(answers, image):
+    """[Q, 4 + C + 1] the boxes, scores and prior rows of the live queries, in an order of their own."""
+    boxes, logits, rows = (column[image].detach().cpu() for column in answers)
+    table = torch.cat([boxes, logits.sigmoid(), rows[:, None]], 1)[logits.isfinite().any(1)]
+    return table[table.sum(1).argsort()]
+
+
+def assert_same_answers(found, expected, tolerance=2e-4):
+    for image in range(len(expected.xyxy)):
+        torch.testing.assert_close(live_rows(found, image), live_rows(expected, image), atol=tolerance, rtol=0)

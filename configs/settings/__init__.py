@@ -1,5 +1,7 @@
 """Every setting, with its default. A `None` is worked out from the training set or the hardware."""
 
+from typing import Self
+
 from pydantic import Field
 
 from .fields import MAX_QUERIES, STRIDE, Section
@@ -44,3 +46,6 @@ class Settings(ModelSettings):
     machine: MachineSettings = MachineSettings()
     # The keys that the user gave, rather than a preset. Only these outrank the shape of `train.init`.
     stated: frozenset[str] = Field(default=frozenset(), exclude=True)
+
+    def on(self, device: str) -> Self:
+        return self.model_copy(update={"machine": self.machine.model_copy(update={"device": device})})

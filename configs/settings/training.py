@@ -38,13 +38,15 @@ class TrainSettings(Section):
     epochs: PositiveFloat = 72  # length of the schedule, unless `steps` or `minutes` is set
     steps: PositiveInt | None = None  # length in optimiser steps
     minutes: PositiveFloat | None = None  # length in minutes, turned once into steps
-    batch_size: PositiveInt = 8  # canvases in a step
+    batch_size: PositiveInt | None = None  # canvases in a step, on all devices together
+    base_batch: PositiveInt = 8  # what that is on one device; on several it grows, and the rate by its root
     learning_rate: PositiveFloat = 2e-4  # AdamW's peak rate
     backbone_rate: PositiveFloat = 0.25  # the backbone's share of that rate
     weight_decay: NonNegativeFloat = 0.01  # on matrices and kernels
     max_gradient_norm: PositiveFloat = 0.1  # gradients are clipped to this
     warmup: Share = 0.03  # share of the schedule over which the rate rises
     ema_span: PositiveShare = 0.05  # share of the schedule that the weight average remembers
+    freeze_norms: bool = False  # keep the encoder's batch statistics, as the backbone's always are
     class_loss: ClassLoss = "matchability"  # DEIM's `matchability`, RT-DETR's `varifocal`, or `focal`
     encoder_loss: Literal["centres", "matched"] = "centres"  # every token learns `centres`, or the picked are `matched`
     denoising: QueryCount = 100  # pairs of contrastive denoising queries in a canvas
@@ -58,3 +60,7 @@ class TrainSettings(Section):
         if self.steps is not None and self.minutes is not None:
             raise ValueError("give steps or minutes, not both")
         return self
+
+    @property
+    def canvases(self) -> int:
+        return self.batch_size or self.base_batch

@@ -44,14 +44,10 @@ class OnnxModel:
 
     @classmethod
     def of(cls, content: bytes, name: str, machine: MachineSettings | None = None) -> Self:
-        providers, options = _providers(machine or MachineSettings()), onnxruntime.SessionOptions()
-        options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = torch.get_num_threads()  # which heeds the process's share of the cores
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, images are decoded
-        options.add_session_config_entry("session.load_model_format", "ONNX")  # the one that was inspected
+        providers = _providers(machine or MachineSettings())
         with _explaining_damage(name):
             card = _read_card(onnx.load_model_from_string(content), name)
-            session = onnxruntime.InferenceSession(content, options, providers, enable_fallback=False)
+            session = onnxruntime.InferenceSession(content, session_options(), providers, enable_fallback=False)
             if {one.name: tuple(one.shape[1:]) for one in session.get_inputs()} != input_shapes(card):
                 raise ValueError("its inputs are not those that its metadata describes")
         return cls(card, session, name)
@@ -64,6 +60,15 @@ class OnnxModel:
         # Not torch's logit, whose threads would spin on into the next run and take a core from it.
         columns = boxes, logit(scores), rows[0].astype(np.int64) if rows else np.full(boxes.shape[:2], -1)
         return Answers(*map(torch.from_numpy, columns))
+
+
+def session_options() -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = torch.get_num_threads()  # which heeds the process's share of the cores
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, images are decoded
+    options.add_session_config_entry("session.load_model_format", "ONNX")  # the one that was inspected
+    return options
 
 
 def feed(card: ModelCard, images: Tensor, priors: PriorBatch | None) -> dict[str, NDArray[Any]]:

@@ -26,8 +26,12 @@ class Batch(NamedTuple):
         priors, targets = ([one.to(device, non_blocking=True) for one in part] for part in (self.priors, self.targets))
         return type(self)(self.images.to(device, non_blocking=True), PriorBatch(*priors), Targets(*targets))
 
+    def part(self, rows: slice) -> Self:
+        priors, targets = ([one[rows] for one in record] for record in (self.priors, self.targets))
+        return type(self)(self.images[rows], PriorBatch(*priors), Targets(*targets))
 
-def collate(scenes: Sequence[Scene]) -> Batch:
+
+def collate(scenes: Sequence[Scene], seeds: Sequence[int] | None = None) -> Batch:
     images = torch.from_numpy(np.stack([np.asarray(scene.image) for scene in scenes])).permute(0, 3, 1, 2)
     size = torch.tensor(scenes[0].image.size * 2)
 
@@ -41,8 +45,9 @@ def collate(scenes: Sequence[Scene]) -> Batch:
     (boxes, class_ids, _), valid = _pad([pick(scene.labels, scene.labels.is_target) for scene in scenes])
     (areas, area_classes, _), present = _pad([pick(scene.labels, ~scene.labels.is_target) for scene in scenes])
     excused = (area_classes[..., None] == torch.arange(scores.shape[2])) | (area_classes == ANY_CLASS)[..., None]
-    targets = Targets(fractions(boxes), class_ids, valid, areas.float() / size, excused & present[..., None])
-    return Batch(images, priors, targets)
+    ignored = areas.float() / size, excused & present[..., None]
+    keys = torch.tensor(range(len(scenes)) if seeds is None else seeds)
+    return Batch(images, priors, Targets(fractions(boxes), class_ids, valid, *ignored, keys))
 
 
 def _pad(records: Sequence[Sequence[NDArray[Any]]]) -> tuple[list[Tensor], Tensor]:

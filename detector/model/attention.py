@@ -15,7 +15,10 @@ KEY_WIDTH = 16
 
 
 class SampledAttention(DeformableAttention):
-    """Samples features first and projects them afterwards, so that its cost follows the queries, not the map."""
+    """At inference it samples first, so that its cost follows the queries, not the map.
+
+    Training projects first. It has more queries, and a wide sample's gradient costs more than a product does.
+    """
 
     def __init__(self, settings: DecoderSettings) -> None:
         super().__init__(settings.width, settings.heads, settings.points)
@@ -32,11 +35,8 @@ class SampledAttention(DeformableAttention):
             logits = logits + self.streams(semantic, spatial, weighted_rows(memory.keys, *taps), offsets)
 
         weights = (taps.weights * logits.softmax(-1)[..., None]).flatten(-2)
-        pooled = weighted_rows(memory.features, taps.rows.flatten(-2), weights)  # [B, Q, H, D]
-        values = torch.einsum("bqhd,hed->bqhe", pooled, self.value.weight.unflatten(0, (self.heads, -1)))
-        # A point outside the map reads zeros, bias included, as if the map had been projected first.
-        values = values + weights.sum(-1, keepdim=True) * self.value.bias.view(self.heads, -1)
-        return self.output(values.flatten(2))
+        read = self.project_then_sample if self.training else self.sample_then_project
+        return self.output(read(memory.features, taps.rows.flatten(-2), weights))
 
 
 class DualStream(nn.Module):

@@ -65,7 +65,7 @@ class Decoder(nn.Module):
         if any(budget.drop[depth - 1 : depth]):
             by_count = Budget(drop=budget.drop)  # `score` saves later layers' work, and there are none
             rows, live = survivors(final, *allowance(final, by_count, depth - 1, pools, places))
-            kinds = torch.where(live, take(final.kinds, rows), int(QueryKind.PADDING))
+            kinds = torch.where(live, take(final.kinds, rows), QueryKind.PADDING)
             final = final._replace(kinds=torch.zeros_like(final.kinds).scatter(1, rows, kinds))
         return Outputs(found, denoised, None if denoising is None else denoising.targets, None, pool_rows, final)
 
@@ -75,7 +75,7 @@ def _go_on(queries: Queries, first: int, rows: Tensor, live: Tensor) -> Queries:
     in_front = torch.arange(first, device=rows.device).expand(rows.shape[0], -1)
     queries = queries.take(torch.cat([in_front, first + rows], 1))
     live = functional.pad(live, (first, 0), value=True)
-    return queries._replace(kinds=torch.where(live, queries.kinds, int(QueryKind.PADDING)))
+    return queries._replace(kinds=torch.where(live, queries.kinds, QueryKind.PADDING))
 
 
 def _hidden(kinds: Tensor, denoising_groups: Tensor) -> Tensor:

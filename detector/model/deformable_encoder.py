@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ...configs.settings import EncoderSettings
 from .layers import Linear, mlp, sine_encoding
-from .sampling import DeformableAttention, bilinear_taps, weighted_rows
+from .sampling import DeformableAttention, bilinear_taps
 from .tokens import LEVELS, Memory, flatten_maps
 
 _POINTS = 4
@@ -27,12 +27,12 @@ class DeformableEncoder(nn.Module):
 
     def forward(self, maps: list[Tensor]) -> Memory:
         """From maps [B, C, H, W], finest first."""
-        memory = flatten_maps([project(one) for project, one in zip(self.inputs, maps, strict=True)])
+        memory = flatten_maps([project(one).float() for project, one in zip(self.inputs, maps, strict=True)])
         levels = [self.level_positions[level].expand(one.shape[2] * one.shape[3], -1) for level, one in enumerate(maps)]
         position = sine_encoding(memory.anchors[:, :2], memory.features.shape[2]) + torch.cat(levels)
         for layer in self.layers:
             memory = memory._replace(features=layer(memory, position))
-        return memory._replace(features=self.output(memory.features).float())
+        return memory._replace(features=self.output(memory.features))
 
 
 class DeformableLayer(nn.Module):
@@ -50,14 +50,11 @@ class DeformableLayer(nn.Module):
 
 
 class TokenAttention(DeformableAttention):
-    """Every token is a query here, so it is cheaper to project first, and let each head sample its own slice."""
+    """Every token is a query here, so it is cheaper to project first."""
 
     def forward(self, memory: Memory, position: Tensor) -> Tensor:
-        batch, tokens, _ = memory.features.shape
         steps, logits = self.aim(memory.features + position)  # a step is one cell of the sampled map
         points = memory.anchors[:, None, None, :2] + steps / memory.sizes.repeat_interleave(self.points, 0)
-        taps = bilinear_taps(points.movedim(-1, 0).contiguous(), memory.sizes, tokens)
-        slices = self.value(memory.features).float().view(batch, tokens * self.heads, -1)
-        heads = torch.arange(self.heads, device=slices.device, dtype=torch.int32)[:, None]
+        taps = bilinear_taps(points.movedim(-1, 0).contiguous(), memory.sizes, memory.features.shape[1])
         weights = (taps.weights * logits.softmax(-1)[..., None]).flatten(-2)
-        return self.output(weighted_rows(slices, taps.rows.flatten(-2) * self.heads + heads, weights).flatten(2))
+        return self.output(self.project_then_sample(memory.features, taps.rows.flatten(-2), weights))

@@ -8,6 +8,7 @@ from torchvision.ops import box_convert
 
 from .boxes import MIN_SIDE, to_xyxy
 from .layers import take
+from .noise import Stream, uniform
 from .queries import Queries
 from .records import QueryKind, Targets
 
@@ -29,21 +30,22 @@ class DenoisingQueries(nn.Module):
         """Deals an image's targets, in random order, over a fixed number of places, so that shapes stay steady."""
         device, classes = targets.boxes.device, self.class_embedding.num_embeddings
         counts = targets.valid.sum(1, keepdim=True)
-        shuffled = (torch.rand(targets.valid.shape, device=device) + ~targets.valid).argsort(dim=1, stable=True)
+        order = uniform(targets.seeds, Stream.TARGET_ORDER, targets.valid.shape[1])
+        shuffled = (order + ~targets.valid).argsort(dim=1, stable=True)
+        draws = uniform(targets.seeds, Stream.DENOISING, 2 * pairs, 10)
         places = torch.arange(pairs, device=device).repeat(2)
         sources, groups = shuffled.gather(1, places % counts.clamp(min=1)), places // counts.clamp(min=1)
         far = torch.arange(2 * pairs, device=device) >= pairs
 
         # Each edge moves by up to half the box's side for a near copy, and by half to all of it for a far one.
         boxes = take(targets.boxes, sources)
-        signs = torch.where(torch.rand_like(boxes) < 0.5, -1, 1)
-        shifts = signs * (torch.rand_like(boxes) + far[:, None]) * boxes[..., 2:].repeat(1, 1, 2) / 2
+        signs = torch.where(draws[..., :4] < 0.5, -1, 1)
+        shifts = signs * (draws[..., 4:8] + far[:, None]) * boxes[..., 2:].repeat(1, 1, 2) / 2
         boxes = box_convert((to_xyxy(boxes) + shifts).clamp(0, 1), "xyxy", "cxcywh").abs().clamp(min=MIN_SIDE)
 
-        class_ids = take(targets.class_ids, sources)
-        wrong = torch.rand(class_ids.shape, device=device) < _WRONG_CLASS_CHANCE
-        class_ids = torch.where(wrong, torch.randint_like(class_ids, classes), class_ids)
+        is_wrong = draws[..., 8] < _WRONG_CLASS_CHANCE
+        class_ids = torch.where(is_wrong, (draws[..., 9] * classes).long() % classes, take(targets.class_ids, sources))
 
         queries = Queries.without_prior(self.class_embedding(class_ids), boxes, QueryKind.DENOISING, classes)
-        queries = queries._replace(kinds=torch.where(counts > 0, queries.kinds, int(QueryKind.PADDING)))
+        queries = queries._replace(kinds=torch.where(counts > 0, queries.kinds, QueryKind.PADDING))
         return Denoising(queries, groups, torch.where(far | (counts == 0), -1, sources))

@@ -25,7 +25,7 @@ class Network(nn.Module):
     def __init__(self, settings: ModelSettings, classes: int, embedding_width: int) -> None:
         super().__init__()
         queries, decoder = settings.queries, settings.decoder
-        self._prior_count = queries.prior_count
+        self.prior_count = queries.prior_count
         self._trained_budget, self.inference_budget = map(decoder.read_budget, (TRAINED, decoder.budget or TRAINED))
         self.backbone = Backbone(settings.backbone, settings.input.size)
         self.encoder = _ENCODERS[settings.encoder.kind](self.backbone.channels, decoder.width, settings.encoder)
@@ -44,7 +44,7 @@ class Network(nn.Module):
     def forward(
         self, images: Tensor, priors: PriorBatch | None = None, targets: Targets | None = None, denoising_pairs: int = 0
     ) -> Outputs:
-        """`images` are [B, 3, H, W] RGB from 0 to 255. `targets` add training's extra outputs, and alter no other."""
+        """`images` are [B, 3, H, W] RGB from 0 to 255. `targets` add training's outputs; no label reaches others."""
         return self.decode(self.encode(images), priors, targets, denoising_pairs)
 
     def answer(self, images: Tensor, priors: PriorBatch | None = None) -> Answers:
@@ -61,9 +61,8 @@ class Network(nn.Module):
         return self.add_keys(self.encoder(self.backbone(images)))
 
     def add_keys(self, memory: Memory) -> Memory:
-        if self.semantic_keys is None:
-            return memory
-        return memory._replace(keys=self.semantic_keys(memory.features).float())
+        keys = None if self.semantic_keys is None else self.semantic_keys(memory.features).float()
+        return memory._replace(features=memory.features if self.training else memory.features.float(), keys=keys)
 
     def decode(
         self, memory: Memory, priors: PriorBatch | None = None, targets: Targets | None = None, denoising_pairs: int = 0
@@ -79,8 +78,8 @@ class Network(nn.Module):
         groups, tokens, share = [], None, self.budget.start
         if priors is not None and self.prior_queries is not None:
             if share < 1:
-                priors = PriorBatch(*(column[:, : math.ceil(share * self._prior_count)] for column in priors))
-            groups.append(self.prior_queries(priors))
+                priors = PriorBatch(*(column[:, : math.ceil(share * self.prior_count)] for column in priors))
+            groups.append(self.prior_queries(priors, targets.seeds if targets else None))
         if self.selected_queries is not None:
             selected, tokens = self.selected_queries(memory, share, targets)
             groups.append(selected)

@@ -5,11 +5,13 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torchvision.ops import box_convert
 
 from ...configs.settings import DecoderSettings, QuerySettings
 from .boxes import MIN_SIDE, refine, to_xyxy
 from .layers import Linear, class_head, in_float32, is_cpu_inference, mlp, take
+from .noise import Stream, uniform
 from .records import Predictions, PriorBatch, QueryKind, Targets, TokenPredictions
 from .tokens import ANCHOR_SIDE, LEVELS, Memory, first_tokens
 
@@ -29,9 +31,9 @@ class Queries(NamedTuple):
     kinds: Tensor  # [B, Q] QueryKind
 
     @classmethod
-    def without_prior(cls, semantic: Tensor, boxes: Tensor, kind: QueryKind, classes: int) -> Self:
+    def without_prior(cls, semantic: Tensor, boxes: Tensor, kind: int, classes: int) -> Self:
         semantic, shape = semantic.float(), boxes.shape[:2]
-        kinds = torch.full(shape, int(kind), device=boxes.device)
+        kinds = torch.full(shape, kind, device=boxes.device)
         return cls(semantic, semantic, torch.zeros_like(semantic), boxes, boxes.new_zeros(*shape, classes), kinds)
 
     @classmethod
@@ -50,11 +52,7 @@ class PriorQueries(nn.Module):
         self.settings, self.width, self.box_update = settings, decoder.width, decoder.box_update
         width = decoder.width
         if settings.appearance:
-            self.appearance = nn.Sequential(
-                nn.LayerNorm(embedding_width, elementwise_affine=False),
-                nn.Dropout(settings.embedding_dropout),
-                Linear(embedding_width, width),
-            )
+            self.appearance = Linear(embedding_width, width)
         if settings.use_scores:
             self.scores = Linear(2 * classes + 1, width)
         if settings.polygon:
@@ -66,12 +64,16 @@ class PriorQueries(nn.Module):
         elif self.strategy == "global":
             self.global_reference = nn.Parameter(torch.zeros(4))
 
-    def forward(self, priors: PriorBatch) -> Queries:
+    def forward(self, priors: PriorBatch, seeds: Tensor | None = None) -> Queries:
         settings = self.settings
         semantic = spatial = priors.boxes.new_zeros(*priors.valid.shape, self.width)
         logits = torch.zeros_like(priors.scores)
         if settings.appearance:
-            semantic = self.appearance(priors.embeddings.float())
+            embeddings = functional.layer_norm(priors.embeddings.float(), priors.embeddings.shape[2:])
+            if self.training and seeds is not None and (chance := settings.embedding_dropout):
+                is_kept = uniform(seeds, Stream.EMBEDDING_DROPOUT, *embeddings.shape[1:]) >= chance
+                embeddings = embeddings * is_kept / (1 - chance)
+            semantic = self.appearance(embeddings)
         else:  # the box is the proposer's too
             priors = priors._replace(boxes=box_convert(priors.extents, "xyxy", "cxcywh").clamp(min=MIN_SIDE))
         if settings.use_scores:
@@ -83,7 +85,7 @@ class PriorQueries(nn.Module):
             if settings.polygon:
                 spatial = self.polygon(_shape_features(priors) if settings.box_anchor else priors.outlines.flatten(2))
             boxes = self.first_boxes(priors, spatial)
-        kinds = torch.where(priors.valid, int(QueryKind.PRIOR), int(QueryKind.PADDING))
+        kinds = torch.where(priors.valid, QueryKind.PRIOR, QueryKind.PADDING)
         return Queries(semantic + spatial, semantic, spatial, boxes, logits, kinds)
 
     def first_boxes(self, priors: PriorBatch, spatial: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """What goes into the network and what comes out. Boxes are cxcywh fractions of the canvas unless named otherwise."""
 
-from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import torch
 from torch import Tensor
 
 
@@ -15,6 +15,13 @@ class PriorBatch(NamedTuple):
     qualities: Tensor  # [B, N] zero for a fallback polygon
     valid: Tensor  # [B, N] false for padding
 
+    def padded(self, rows: int) -> Self:
+        """With exactly so many rows, for a graph whose shapes are fixed. The filling repeats the first row."""
+        places = torch.arange(rows, device=self.valid.device)
+        is_own = places < self.valid.shape[1]
+        *columns, valid = (column.index_select(1, places * is_own) for column in self)
+        return self._make([*columns, valid & is_own])
+
 
 class Targets(NamedTuple):
     boxes: Tensor  # [B, M, 4]
@@ -22,9 +29,12 @@ class Targets(NamedTuple):
     valid: Tensor  # [B, M] false for padding, which comes last
     ignored_xyxy: Tensor  # [B, I, 4] areas that are neither object nor background
     ignored_classes: Tensor  # [B, I, C] the classes that each area excuses; none for padding
+    seeds: Tensor  # [B] decide all that is random in training on each canvas
 
 
-class QueryKind(IntEnum):
+class QueryKind:
+    """Plain numbers, as torch.compile takes the comparison of a tensor with an enum for a constant."""
+
     PADDING = 0
     PRIOR = 1
     SELECTED = 2
@@ -36,6 +46,10 @@ class Predictions(NamedTuple):
     logits: Tensor  # [B, Q, C]
     boxes: Tensor  # [B, Q, 4]
     kinds: Tensor  # [B, Q] QueryKind
+
+    @classmethod
+    def join(cls, groups: list[Self]) -> Self:
+        return cls(*(torch.cat(columns, 1) for columns in zip(*groups, strict=True)))
 
 
 class TokenPredictions(NamedTuple):

@@ -1,9 +1,11 @@
 """Deformable sampling: where to look, and reading the maps there."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
+from scipy.sparse import csc_array
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -44,6 +46,19 @@ class DeformableAttention(nn.Module):
         with in_float32(query):
             return self.offsets(query.float()).unflatten(-1, (self.heads, -1, 2)), logits
 
+    def project_then_sample(self, features: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+        """[B, T, D] features and [B, Q, H, N] taps -> [B, Q, D]. Each head reads its own slice of the values."""
+        slices = self.value(features).float().unflatten(2, (self.heads, -1)).flatten(1, 2)
+        heads = torch.arange(self.heads, device=rows.device, dtype=torch.int32)[:, None]
+        return weighted_rows(slices, rows * self.heads + heads, weights).flatten(2)
+
+    def sample_then_project(self, features: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+        """The same, at a cost that follows the queries rather than the map."""
+        pooled = weighted_rows(features, rows, weights)  # [B, Q, H, D]
+        values = torch.einsum("bqhd,hed->bqhe", pooled, self.value.weight.unflatten(0, (self.heads, -1)))
+        # A point outside the map reads zeros, bias included.
+        return (values + weights.sum(-1, keepdim=True) * self.value.bias.view(self.heads, -1)).flatten(2)
+
 
 def bilinear_taps(points: Tensor, sizes: Tensor, tokens: int) -> Taps:
     """`points` [2, B, Q, H, S] are x and y as fractions of the canvas, an equal number for each map in turn.
@@ -67,13 +82,36 @@ def bilinear_taps(points: Tensor, sizes: Tensor, tokens: int) -> Taps:
 
 
 def weighted_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-    """[B, T, D] table and [..., N] rows and weights -> their [..., D] sums, without gathering [..., N, D]."""
+    """[B, T, D] table and [..., N] rows and weights -> their [..., D] sums, without gathering [..., N, D].
+
+    All in float32, as embedding_bag has no bfloat16 gradient for its weights on CUDA.
+    """
     if torch.compiler.is_exporting():  # ONNX has embedding_bag only as a loop
         return _gathered_sums(table.flatten(0, 1), rows, weights)
-    sums = functional.embedding_bag(
-        rows.flatten(0, -2), table.flatten(0, 1), mode="sum", per_sample_weights=weights.flatten(0, -2)
-    )
+    table, bags, shares = table.flatten(0, 1), rows.flatten(0, -2), weights.flatten(0, -2)
+    if table.requires_grad and table.device.type == "cpu" and not torch.compiler.is_compiling():
+        sums = functional.embedding_bag(bags, table.detach(), mode="sum", per_sample_weights=shares)
+        sums = cast(Tensor, _TableGradient.apply(sums, table, bags, shares))
+    else:
+        sums = functional.embedding_bag(bags, table, mode="sum", per_sample_weights=shares)
     return sums.view(*rows.shape[:-1], -1)
+
+
+class _TableGradient(torch.autograd.Function):
+    """The sums are a sparse matrix times the table. scipy transposes that without the sort that torch needs."""
+
+    @staticmethod
+    def forward(ctx: Any, sums: Tensor, table: Tensor, bags: Tensor, shares: Tensor) -> Tensor:
+        ctx.save_for_backward(bags, shares)
+        ctx.table_rows = len(table)
+        return sums.view_as(sums)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        (gradient,), (bags, shares) = gradients, (one.detach().numpy() for one in ctx.saved_tensors)
+        starts = np.arange(0, bags.size + 1, bags.shape[1], dtype=bags.dtype)
+        matrix = csc_array((shares.ravel(), bags.ravel(), starts), shape=(ctx.table_rows, len(bags)))
+        return gradient, torch.from_numpy(matrix @ gradient.numpy()), None, None
 
 
 def _gathered_sums(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:

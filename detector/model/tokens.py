@@ -13,7 +13,7 @@ ANCHOR_SIDE = 0.05  # of the canvas, on the finest map; it doubles with each coa
 class Memory(NamedTuple):
     """The encoded image, its maps flattened and joined."""
 
-    features: Tensor  # [B, T, D] float32, as embedding_bag has no bfloat16 gradient for its weights on CUDA
+    features: Tensor  # [B, T, D] in training at autocast's precision, and otherwise float32
     keys: Tensor | None  # [B, T, KEY_WIDTH] the semantic keys of sampled attention, shared by all layers and heads
     sizes: Tensor  # [LEVELS, 2] each map's width and height
     anchors: Tensor  # [T, 4] each token's default box
@@ -24,7 +24,9 @@ def flatten_maps(maps: list[Tensor]) -> Memory:
     features = torch.cat([one.flatten(2).transpose(1, 2) for one in maps], 1)
     sizes = [(one.shape[3], one.shape[2]) for one in maps]
     anchors = torch.cat([_anchors(*size, level, features.device) for level, size in enumerate(sizes)])
-    return Memory(features.float(), None, torch.tensor(sizes).to(features.device, non_blocking=True), anchors)
+    # Filled on the device, as a CUDA graph cannot hold a copy from the host.
+    sides = [features.new_full((), side, dtype=torch.int64) for size in sizes for side in size]
+    return Memory(features, None, torch.stack(sides).view(-1, 2), anchors)
 
 
 def first_tokens(sizes: Tensor) -> Tensor:

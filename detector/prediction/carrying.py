@@ -33,8 +33,7 @@ def follow(detector: Detector, frames: Iterable[Image], refresh: int) -> Iterato
             earlier, queries, first_looks = last
             with detector.costs.timing("carrying"):
                 carried = _moved(replace(queries, boxes=_flowed(earlier, frame, queries.boxes)))
-            with detector.hardware.autocast():  # these frames are not the evaluated ones anyway
-                (found,) = detector.find([frame], [carried])
+            (found,) = detector.find([frame], [carried], roughly=True)  # these are not the evaluated frames anyway
         if refresh > 1:
             with detector.costs.timing("carrying"):
                 found, queries, first_looks = _still_there(frame, found, first_looks)

@@ -1,32 +1,32 @@
 """A trained model, ready to be called on images."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, get_args, overload
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
 
 from ...cache import Priors, Proposals
 from ...configs.errors import ImageError, SettingsError
 from ...configs.settings import MAX_QUERIES, MachineSettings, ProposerSettings, TilingSettings
+from ...configs.settings.machine import Precision
+from ...configs.spelling import suggest
 from ...pipeline.datasets import Labels, load_image
 from ...pipeline.datasets.images import upright_rgb
 from ...pipeline.hardware import explaining_memory, find_hardware
 from ...pipeline.tiling import merge, place_tiles
-from ..checkpoint import Model, ModelCard
+from ..checkpoint import Model
+from ..engine import Answering, Engine
 from ..inputs.batches import collate
 from ..inputs.scenes import Shot, compose
 from ..inputs.views import View
 from ..loading import open_model
-from ..model.fusing import fuse
-from ..model.records import Answers, PriorBatch
 from .costs import Costs
 from .prior_source import PriorSource
 from .results import Found, Prediction
@@ -51,15 +51,24 @@ class Detector:
         tiles: bool = False,
         budget: str | None = None,
         device: str = "auto",
+        precision: str = "float32",
+        compile: bool = False,
         proposer: str | None = None,
         segmenter: str | None = None,
     ) -> None:
         if threshold is not None and not 0 <= threshold <= 1:
             raise SettingsError(f"--threshold is {threshold}, but a score lies between 0 and 1.")
+        if precision not in (precisions := get_args(Precision)):
+            raise SettingsError(f"--precision cannot be {precision!r}. {suggest(precision, precisions)}")
         path, machine, self.costs = Path(model), MachineSettings(device=device), Costs()
         self.hardware, self.threshold, self._tiles = find_hardware(machine), threshold, tiles
         with self.costs.timing("loading"):
-            self.card, self._answer = _load(path, budget, machine, self.hardware.device)
+            self._model, self._compile = open_model(path, budget, machine), compile
+            if not isinstance(self._model, Model) and (compile or precision != "float32"):
+                raise SettingsError(f"{path} runs as it was exported. Leave out --precision and --compile.")
+            self.card, self._engines = self._model.card, dict[torch.dtype, Answering]()
+            self._dtype = find_hardware(machine.model_copy(update={"precision": precision})).dtype
+            self._engine(self._dtype)
             self.category_ids = self.card.category_ids  # what output files call each class
             beside_run = (path if path.is_dir() else path.parent).resolve().parent / "cache"
             models = {"proposer": proposer, "segmenter": segmenter}
@@ -93,13 +102,22 @@ class Detector:
         thresholds = own if self.threshold is None else self.threshold
         return found.objects(self.classes, np.array(thresholds))
 
-    def find(self, images: Sequence[Image.Image], priors: Sequence[Priors]) -> list[Found]:
+    def find(self, images: Sequence[Image.Image], priors: Sequence[Priors], roughly: bool = False) -> list[Found]:
+        """`roughly` takes the fastest precision, whichever was asked for."""
         with self.costs.timing("detector"):
+            answer = self._engine(self.hardware.dtype if roughly else self._dtype)
             views = [View.whole(image.size, self.card.canvas) for image in images]
-            found = self._look(images, priors, views)
-            return list(map(self._with_tiles, images, found)) if self._tiles else found
+            found = self._look(answer, images, priors, views)
+            return list(map(self._with_tiles, repeat(answer), images, found)) if self._tiles else found
 
-    def _with_tiles(self, image: Image.Image, whole: Found) -> Found:
+    def _engine(self, dtype: torch.dtype) -> Answering:
+        if not isinstance(self._model, Model):
+            return self._model.answer
+        if dtype not in self._engines:
+            self._engines[dtype] = Engine(self._model.network, replace(self.hardware, dtype=dtype), self._compile)
+        return self._engines[dtype]
+
+    def _with_tiles(self, answer: Answering, image: Image.Image, whole: Found) -> Found:
         canvas = np.array(self.card.canvas)
         if (image.size <= canvas).all():
             return whole
@@ -108,7 +126,7 @@ class Detector:
         views = [
             View(scale, -tile[:2] * scale, np.array([0, 0, *canvas])) for tile, scale in zip(tiles, scales, strict=True)
         ]
-        looks = [whole, *self._look([image] * len(tiles), [whole.priors] * len(tiles), views)]
+        looks = [whole, *self._look(answer, [image] * len(tiles), [whole.priors] * len(tiles), views)]
         # A query's prior travels through the merge in the place of an embedding.
         proposals = [Proposals(one.boxes, one.scores, one.prior_rows[:, None]) for one in looks]  # pyright: ignore
         in_tiles = [one.moved(-tile[:2]) for one, tile in zip(proposals[1:], tiles, strict=True)]
@@ -118,8 +136,9 @@ class Detector:
         )
 
     @torch.inference_mode()
-    def _look(self, images: Sequence[Image.Image], priors: Sequence[Priors], views: Sequence[View]) -> list[Found]:
-        """In float32, as evaluation runs it, unless the caller has turned autocast on."""
+    def _look(
+        self, answer: Answering, images: Sequence[Image.Image], priors: Sequence[Priors], views: Sequence[View]
+    ) -> list[Found]:
         shots = list(map(Shot, images, priors, repeat(_NO_LABELS), views))
         canvas, found, step = np.array(self.card.canvas), [], self.hardware.images_in_batch
         for some in (shots[start : start + step] for start in range(0, len(shots), step)):
@@ -127,7 +146,7 @@ class Detector:
             pixels, given, _ = collate(scenes).to(self.hardware.device)
             with explaining_memory("Or give --device cpu."):
                 corners, logits, slots = (
-                    one.cpu() for one in self._answer(pixels, None if self.priors.mode == "none" else given)
+                    one.cpu() for one in answer(pixels, None if self.priors.mode == "none" else given)
                 )
             for index, (shot, scene) in enumerate(zip(some, scenes, strict=True)):
                 live = logits[index].isfinite().any(1)
@@ -136,15 +155,6 @@ class Detector:
                 prior_rows = np.append(scene.priors.rows, -1)[slots[index, live].numpy()]
                 found.append(Found(boxes, scores.numpy(), prior_rows, shot.priors, shot.image.size))
         return found
-
-
-def _load(
-    path: Path, budget: str | None, machine: MachineSettings, device: torch.device
-) -> tuple[ModelCard, Callable[[Tensor, PriorBatch | None], Answers]]:
-    model = open_model(path, budget, machine)
-    if not isinstance(model, Model):
-        return model.card, model.answer
-    return model.card, fuse(model.network).to(device, memory_format=torch.channels_last).answer  # pyright: ignore
 
 
 def _read(picture: Picture) -> tuple[Image.Image, Path | None]:

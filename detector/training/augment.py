@@ -1,8 +1,9 @@
 """Random training canvases. Each is a pure function of the seed and its number, so a resumed run sees the same."""
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageEnhance
+from PIL import Image
 
 from ...configs.settings import AugmentSettings, Settings
 from ...pipeline.cached_split import CachedSplit
@@ -11,17 +12,30 @@ from ..inputs.batches import Batch, collate
 from ..inputs.scenes import Scene, Shot, compose, pick
 from ..inputs.views import View
 
+_LUMA = np.array([0.299, 0.587, 0.114])
+
 
 class TrainingBatches:
-    def __init__(self, images: CachedSplit, settings: Settings, canvas: tuple[int, int], steps: int) -> None:
-        self._images, self._settings, self._canvas, self._steps = images, settings, canvas, steps
+    """A step's canvases. Each of several ranks makes its own `share`: a rank and their number."""
+
+    def __init__(
+        self,
+        images: CachedSplit,
+        settings: Settings,
+        canvas: tuple[int, int],
+        steps: int,
+        share: tuple[int, int] = (0, 1),
+    ) -> None:
+        self._images, self._settings, self._canvas, self._steps, self._share = images, settings, canvas, steps, share
         self._usable = np.flatnonzero(images.readable)
         self._epoch, self._order = -1, self._usable
 
     def __call__(self, step: int) -> Batch:
-        size = self._settings.train.batch_size
+        train, (rank, ranks) = self._settings.train, self._share
+        numbers = range(step * train.canvases, (step + 1) * train.canvases)[rank::ranks]
         with_mosaics = step < self._settings.augment.mosaic_until * self._steps
-        return collate([self.scene(number, with_mosaics) for number in range(step * size, (step + 1) * size)])
+        seeds = [int(np.random.SeedSequence([train.seed, 2, number]).generate_state(1)[0]) for number in numbers]
+        return collate([self.scene(number, with_mosaics) for number in numbers], seeds)
 
     def scene(self, number: int, with_mosaics: bool) -> Scene:
         augment = self._settings.augment
@@ -92,7 +106,14 @@ def _random_object(labels: Labels, random: np.random.Generator) -> NDArray[np.fl
 
 
 def _jitter_colours(image: Image.Image, strength: float, random: np.random.Generator) -> Image.Image:
-    if strength:
-        for aspect in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-            image = aspect(image).enhance(random.uniform(1 - strength, 1 + strength))
-    return image
+    if not strength:
+        return image
+    return recolour(image, *random.uniform(1 - strength, 1 + strength, 3))
+
+
+def recolour(image: Image.Image, brightness: float, contrast: float, saturation: float) -> Image.Image:
+    """Pillow's three enhancements as one affine map, which takes one pass."""
+    pixels = np.asarray(image)
+    mixing = brightness * contrast * (saturation * np.eye(3) + (1 - saturation) * _LUMA)
+    shift = brightness * (1 - contrast) * _LUMA @ cv2.mean(pixels)[:3]
+    return Image.fromarray(cv2.transform(pixels, np.column_stack([mixing, np.full(3, shift)])))

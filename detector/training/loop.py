@@ -1,11 +1,9 @@
-"""Runs a trainer to the end of its schedule, drawing curves and saving on the way."""
+"""Runs a trainer to the end of its schedule. The first rank draws curves and saves on the way."""
 
 import logging
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -16,6 +14,7 @@ from ...pipeline.progress import ProgressBar
 from ..inputs.loading import load_ahead
 from .augment import TrainingBatches
 from .run_folder import RunFolder
+from .signals import signals_deferred
 from .trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -31,62 +30,52 @@ def fit(
     validations: int,
     save_seconds: float,
 ) -> None:
+    team, recent = trainer.team, list[dict[str, Tensor]]()
     validation_steps = set(np.linspace(0, trainer.steps, validations + 1)[1:].round().astype(int).tolist())
-    recent: list[dict[str, Tensor]] = []
-    last_save, note = time.monotonic(), ""
+    vote_waits = team.count > 1 and trainer.hardware.device.type != "cpu"  # for the device, so it is taken less often
+    last_save = last_step = time.monotonic()
+    note = ""
     with (
-        _signals_deferred() as stop_asked,
-        SummaryWriter(str(folder.curves), purge_step=trainer.step + 1, flush_secs=20) as curves,
+        signals_deferred() as stop_asked,
+        _curves(folder, trainer) if team.is_first else nullcontext() as curves,
         ProgressBar("Training", trainer.steps, trainer.step) as bar,
         load_ahead(batches, range(trainer.step, trainer.steps), trainer.hardware) as loaded,
     ):
         for batch in loaded:
             recent.append(trainer.train_on(batch))
-            if trainer.step % _STEPS_PER_POINT == 0 or trainer.step == trainer.steps:
-                note = f"loss {_plot_losses(curves, recent, trainer):.2f}"
-                recent.clear()
+            points: dict[str, float] = {}
+            if trainer.step % _STEPS_PER_POINT == 0 or trainer.step in (trainer.steps, *validation_steps):
+                points, recent = _summarise(recent, trainer), []
+                note = f"loss {points['loss/total']:.2f}"
+            trainer.seconds += time.monotonic() - last_step
             bar.advance(note)
             if trainer.step in validation_steps:
-                for name, value in validate().items():
-                    curves.add_scalar(f"validation/{name}", value, trainer.step)
-            stopping = stop_asked()
-            if stopping or trainer.step == trainer.steps or time.monotonic() - last_save >= save_seconds:
+                points |= {f"validation/{name}": value for name, value in validate().items()}
+            last_step = time.monotonic()
+            if curves and points:
+                for name, value in (points | {"time/training_seconds": trainer.seconds}).items():
+                    curves.add_scalar(name, value, trainer.step)
+
+            stopping = (bool(points) or not vote_waits) and team.any(stop_asked())
+            if curves and (stopping or trainer.step == trainer.steps or last_step - last_save >= save_seconds):
+                curves.flush()  # so that no saved step lacks its points
                 folder.save_state(trainer)
                 last_save = time.monotonic()
             if stopping:
                 log.info("Saved at step %d of %d.", trainer.step, trainer.steps)
+                team.ranks.gather(None)  # a launcher would kill the first rank if another left before it had saved
                 break
-    if trainer.step < trainer.steps:  # the program's own signal handler chose to go on
+    if trainer.step < trainer.steps:  # the signal went to another rank, or the program's handler chose to go on
         raise KeyboardInterrupt
-    if trainer.skipped:
-        log.warning("%d of %d steps were skipped for NaN or infinite gradients.", trainer.skipped, trainer.steps)
+    if skipped := trainer.count_skipped():
+        log.warning("%d of %d steps were skipped for NaN or infinite gradients.", skipped, trainer.steps)
 
 
-def _plot_losses(curves: SummaryWriter, recent: list[dict[str, Tensor]], trainer: Trainer) -> float:
-    means = {name: torch.stack([losses[name] for losses in recent]).nanmean().item() for name in recent[0]}
-    for name, value in (means | {"total": sum(means.values())}).items():
-        curves.add_scalar(f"loss/{name}", value, trainer.step)
-    curves.add_scalar("schedule/learning_rate", trainer.learning_rate, trainer.step)
-    curves.add_scalar("schedule/skipped_steps", trainer.skipped, trainer.step)
-    return sum(means.values())
+def _curves(folder: RunFolder, trainer: Trainer) -> SummaryWriter:
+    return SummaryWriter(str(folder.curves), purge_step=trainer.step + 1, flush_secs=20)
 
 
-@contextmanager
-def _signals_deferred() -> Iterator[Callable[[], bool]]:
-    """Holds Ctrl-C and SIGTERM back until the block ends, so that it can stop between two steps and save."""
-    received: list[int] = []
-
-    def hold(number: int, _: object) -> None:
-        if number == signal.SIGINT and received:  # a second Ctrl-C does not wait
-            raise KeyboardInterrupt
-        received.append(number)
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {number: signal.signal(number, hold) for number in numbers}
-    try:
-        yield lambda: bool(received)
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    if received:
-        signal.raise_signal(received[0])
+def _summarise(recent: list[dict[str, Tensor]], trainer: Trainer) -> dict[str, float]:
+    means = torch.stack([torch.stack(list(losses.values())) for losses in recent]).nanmean(0).tolist()
+    points = {f"loss/{name}": mean for name, mean in zip([*recent[0], "total"], [*means, sum(means)], strict=True)}
+    return points | {"schedule/learning_rate": trainer.learning_rate, "schedule/skipped_steps": trainer.count_skipped()}

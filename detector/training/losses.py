@@ -3,41 +3,42 @@
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torchvision.ops import generalized_box_iou_loss, sigmoid_focal_loss
+from torchvision.ops import sigmoid_focal_loss
 
 from ...configs.settings.training import ClassLoss, TrainSettings
-from ..model.boxes import iou, shared_area, to_xyxy
+from ..model.boxes import generalized_iou, iou, shared_area, to_xyxy
 from ..model.layers import take
 from ..model.records import Outputs, Predictions, QueryKind, Targets, TokenPredictions
-from .matching import CLASS_COST, GIOU_WEIGHT, L1_WEIGHT, match
+from .matching import CLASS_COST, GIOU_WEIGHT, L1_WEIGHT
 
 _FOCUS = 1.5
 _IGNORED_SHARE = 0.5  # of a query's box, inside an ignored area
 
 
-def compute_losses(outputs: Outputs, targets: Targets, settings: TrainSettings) -> dict[str, Tensor]:
-    """Named scalars, already weighted, whose sum is the loss."""
-    objects, kind = targets.valid.sum().clamp(min=1), settings.class_loss
-    classes, boxes = _matched_losses(outputs.layers, targets, kind)
+def count_targets(targets: Targets) -> Tensor:
+    """[2] the objects, and the canvases that have any. Summed over a step's whole batch, they divide its losses."""
+    return torch.stack([targets.valid.sum(), targets.valid.any(1).sum()]).float()
+
+
+def compute_losses(
+    outputs: Outputs, assigned: Tensor, targets: Targets, counts: Tensor, settings: TrainSettings
+) -> dict[str, Tensor]:
+    """Named scalars, already weighted, whose sum is these canvases' share of the loss. `assigned` is `match`'s."""
+    (objects, canvases), kind = counts.clamp(min=1).unbind(), settings.class_loss
+    layers = Predictions.join(outputs.layers)
+    end = layers.kinds.shape[1]
+    classes, boxes = _query_losses(layers, assigned[:, :end], targets, kind)
     losses = {"classes": classes / objects, "boxes": boxes / objects}
     if outputs.denoising_targets is not None:
-        assigned = outputs.denoising_targets.repeat(1, len(outputs.denoised))
-        classes, boxes = _query_losses(_side_by_side(outputs.denoised), assigned, targets, kind)
-        losses["denoising"] = (classes + boxes) / (outputs.denoising_targets >= 0).sum().clamp(min=1)
+        sources = outputs.denoising_targets.repeat(1, len(outputs.denoised))
+        classes, boxes = _query_losses(Predictions.join(outputs.denoised), sources, targets, kind)
+        losses["denoising"] = (classes + boxes) / (canvases * (outputs.denoising_targets.shape[1] // 2))
     if outputs.tokens is not None and settings.encoder_loss == "centres":
         losses["encoder"] = _token_loss(outputs.tokens, targets) / objects
     elif outputs.tokens is not None:
-        losses["encoder"] = torch.add(*_matched_losses([outputs.tokens.selected], targets, kind)) / objects
+        classes, boxes = _query_losses(outputs.tokens.selected, assigned[:, end:], targets, kind)
+        losses["encoder"] = (classes + boxes) / objects
     return losses
-
-
-def _matched_losses(layers: list[Predictions], targets: Targets, kind: ClassLoss) -> tuple[Tensor, Tensor]:
-    joined = _side_by_side(layers)
-    return _query_losses(joined, match(joined, [layer.logits.shape[1] for layer in layers], targets), targets, kind)
-
-
-def _side_by_side(layers: list[Predictions]) -> Predictions:
-    return Predictions(*(torch.cat(columns, 1) for columns in zip(*layers, strict=True)))
 
 
 def _query_losses(
@@ -47,7 +48,8 @@ def _query_losses(
     logits, boxes, kinds = predictions
     matched, rows = assigned >= 0, assigned.clamp(min=0)
     wanted = take(targets.boxes, rows)
-    positive = functional.one_hot(take(targets.class_ids, rows), logits.shape[2]).bool() & matched[..., None]
+    class_ids = torch.where(matched, take(targets.class_ids, rows), -1)
+    positive = class_ids[..., None] == torch.arange(logits.shape[2], device=logits.device)
 
     with torch.no_grad():
         overlaps = torch.where(positive, iou(boxes, wanted)[..., None], 0)
@@ -89,5 +91,5 @@ def _excused(inside: Tensor, targets: Targets) -> Tensor:
 
 
 def _box_loss(boxes: Tensor, wanted: Tensor, counted: Tensor) -> Tensor:
-    overlap = generalized_box_iou_loss(to_xyxy(boxes).flatten(0, 1), to_xyxy(wanted).flatten(0, 1)).view_as(counted)
-    return ((L1_WEIGHT * (boxes - wanted).abs().sum(-1) + GIOU_WEIGHT * overlap) * counted).sum()
+    misses = L1_WEIGHT * (boxes - wanted).abs().sum(-1) + GIOU_WEIGHT * (1 - generalized_iou(boxes, wanted))
+    return (misses * counted).sum()

@@ -1,11 +1,10 @@
 """A training run from start to scores. It reads priors from the cache, and loads no foundation model."""
 
 import logging
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ...cache import PriorCache, Variant
 from ...cache.files import locked, remove_partial_files
@@ -13,18 +12,15 @@ from ...configs.errors import CacheError, DatasetError
 from ...configs.settings import Settings
 from ...pipeline.cached_split import CachedSplit, default_folder
 from ...pipeline.datasets import Dataset
-from ...pipeline.hardware import Hardware, explaining_memory, find_hardware
+from ...pipeline.hardware import find_devices
+from ...pipeline.ranks import Ranks
 from ..baseline import prior_detections
-from ..checkpoint import Model, save_model
-from ..evaluation import suit_protocol
-from ..inference import SplitDetections, detect
 from ..inputs.uncached import UncachedSplit
 from ..labelling import label_with_priors, teaches_itself, without_prior_inputs
-from ..metrics import Detections, Scores, display_thresholds, protocol_name, score
-from ..tracing import Recorder
-from .augment import TrainingBatches
-from .loop import fit
-from .plan import Plan, Request, check_start, make_plan, start_trainer
+from ..metrics import Scores, protocol_name
+from .job import Job, complete
+from .launching import complete_on
+from .plan import Request, check_start
 from .restoring import restore_traces
 from .run_folder import RunFolder
 
@@ -39,6 +35,7 @@ class RunSummary:
     with_priors: Scores
     without_priors: Scores
     dataset: Dataset  # with the labels that it was trained and scored on
+    rank: int = 0  # under torchrun, every rank gets a summary
 
     def as_json(self) -> dict[str, Any]:
         return self.with_priors.as_json() | {
@@ -72,13 +69,14 @@ def train(
     """Starts the run in `out`, continues it, or, if it is finished, only reports on it.
 
     Images without labels get the cache's priors as their targets, and the detector then takes no priors.
+    It uses every device of `settings.machine`. Under torchrun, each rank must call it.
     """
     if teaches_itself(dataset):
         if cache is None:
             raise CacheError(f"{dataset.root} has no labels, so training needs its priors. Run `damm precompute`.")
         dataset = label_with_priors(dataset, cache, settings.train.label_threshold)
         settings = without_prior_inputs(settings)
-    protocol, hardware = protocol_name(dataset, protocol), find_hardware(settings.machine)
+    protocol, devices, ranks = protocol_name(dataset, protocol), find_devices(settings.machine), Ranks.launched()
     folder = RunFolder(default_folder(dataset.root) / "train" if out is None else Path(out))
     if cache is None and settings.queries.use_priors:
         raise CacheError("These settings use priors. Give a cache, or turn queries.appearance and queries.polygon off.")
@@ -89,76 +87,26 @@ def train(
         UncachedSplit(dataset, name) if cache is None else CachedSplit(dataset, name, cache)
         for name in ("train", "val")
     )
-    request = Request.of(settings, variant, images, held_out)
+    job = Job(Request.of(settings, variant, images, held_out), settings, dataset, images, held_out, folder)
 
-    with locked(folder.path), explaining_memory("Lower train.batch_size or input.max_pixels with --set."):
-        remove_partial_files(folder.path)
-        plan = folder.stored_plan(request)
-        if plan is None:
-            plan = make_plan(request, settings, dataset, images, hardware)
-            folder.save_plan(plan)
+    with locked(folder.path) if ranks.is_first else nullcontext():
+        if ranks.is_first:
+            remove_partial_files(folder.path)
+        ranks.require_one_job(job.request.model_dump(mode="json"), folder.path, "an --out")
+        plan = folder.stored_plan(job.request)
+        devices = devices[: plan.batch_size if plan else settings.train.batch_size]  # each needs a canvas
         if folder.model.exists():
             log.info("%s is finished.", folder.path)
+        elif ranks.count == 1 and len(devices) > 1:
+            complete_on(devices, job)
         else:
-            _complete(plan, folder, settings, dataset, images, held_out, hardware)
+            complete(job, ranks)
+        ranks.gather(None)  # the first has written everything
 
-    found = folder.load_detections()
-    restore_traces(folder.path, held_out, found if cache else replace(found, with_priors=[]), settings.machine)
-    alone = None if cache is None else _score(dataset, held_out, prior_detections(held_out), protocol)
-    rows = (_score(dataset, held_out, one, protocol) for one in (found.with_priors, found.without_priors))
-    return RunSummary(folder.path, plan.steps, alone, *rows, dataset=dataset)
-
-
-def _detect(model: Model, images: CachedSplit, settings: Settings, recorder: Recorder | None = None) -> SplitDetections:
-    found = detect(model, images, settings.machine, recorder=recorder)
-    return replace(found, with_priors=found.with_priors or found.without_priors)
-
-
-def _score(dataset: Dataset, images: CachedSplit, detections: list[Detections], protocol: str) -> Scores:
-    return score(dataset, images.split, suit_protocol(detections, protocol), protocol=protocol)
-
-
-def _complete(
-    plan: Plan,
-    folder: RunFolder,
-    settings: Settings,
-    dataset: Dataset,
-    images: CachedSplit,
-    held_out: CachedSplit,
-    hardware: Hardware,
-) -> None:
-    card, resuming = plan.card, folder.state.exists()
-    trainer = start_trainer(card, settings, plan.steps, hardware, pretrained=not resuming)
-    if resuming:
-        folder.load_state(trainer)
-    log.info(
-        "%s %d steps (%.1f epochs) at %dx%d on %s in %s. Curves: tensorboard --logdir %s",
-        f"Continuing from step {trainer.step} of" if resuming else "Training for",
-        *(plan.steps, plan.steps * settings.train.batch_size / images.readable.sum(), *card.canvas),
-        *(hardware.device, hardware.precision, folder.curves),
-    )
-    model = Model(card, trainer.ema.module)
-
-    watched = held_out.take(
-        np.unique(np.linspace(0, len(held_out) - 1, settings.train.validation_images, dtype=np.int64))
-    )
-
-    def validate() -> dict[str, float]:
-        found = vars(_detect(model, watched, settings))
-        return {
-            f"AP_{mode}": _score(dataset, watched, found[mode], dataset.protocol).figures["AP"] or 0 for mode in found
-        }
-
-    batches = TrainingBatches(images, settings, card.canvas, plan.steps)
-    fit(trainer, batches, folder, validate, plan.validations, settings.machine.save_seconds)
-
-    recorder = Recorder(held_out)
-    found = _detect(model, held_out, settings, recorder)
-    folder.save_detections(found)
-    thresholds = {
-        "thresholds": tuple(display_thresholds(dataset, held_out.split, found.with_priors)),
-        "thresholds_without_priors": tuple(display_thresholds(dataset, held_out.split, found.without_priors)),
-    }
-    save_model(Model(card.model_copy(update=thresholds), model.network), folder.model)
-    folder.state.unlink()
-    recorder.store(folder.path)
+    plan, found = folder.stored_plan(job.request), folder.load_detections()
+    assert plan is not None
+    if ranks.is_first:
+        restore_traces(folder.path, held_out, found if cache else replace(found, with_priors=[]), settings.machine)
+    alone = None if cache is None else job.score(held_out, prior_detections(held_out), protocol)
+    rows = (job.score(held_out, one, protocol) for one in (found.with_priors, found.without_priors))
+    return RunSummary(folder.path, plan.steps, alone, *rows, dataset=dataset, rank=ranks.own)

@@ -13,16 +13,15 @@ import numpy as np
 from ...cache import PriorCache, Proposals
 from ...cache.store import CacheWriter, holding
 from ...cache.variants import fingerprint
-from ...configs.errors import DammError
 from ...configs.settings import Settings
 from ..cached_split import default_folder, image_keys
 from ..datasets import Dataset
 from ..hardware import find_devices
 from ..prior_maker import PriorMaker
 from ..progress import ProgressBar, track
+from ..ranks import Ranks
 from .images import Batch, ImageList
 from .processes import Job, compute_in_processes
-from .ranks import Ranks
 from .recall import RecallMeter
 from .threads import Outcome, compute_in_threads
 
@@ -63,16 +62,16 @@ class _Tally:
 
 def precompute(dataset: Dataset, settings: Settings, cache: Path | str | None = None) -> PrecomputeSummary:
     """Computes the priors of every image in every split. An unreadable image is named and skipped."""
-    started, ranks, images = time.monotonic(), Ranks(), ImageList.of(dataset)
+    started, ranks, images = time.monotonic(), Ranks.launched(), ImageList.of(dataset)
     folder = default_folder(dataset.root) / "cache" if cache is None else Path(cache)
     maker, devices = PriorMaker(dataset.classes, settings, dataset.prompts), find_devices(settings.machine)
     variant, batches = maker.variant, images.batches(maker.hardware.images_in_batch)
-    if ranks.own == 0:
+    if ranks.is_first:
         others = f", as one of {ranks.count} ranks" if ranks.count > 1 else ""
         log.info("Priors %s in %s, on %s%s", variant.describe(), folder, ", ".join(devices), others)
 
-    with holding(folder, variant) if ranks.own == 0 else nullcontext():
-        _require_one_job(ranks.gather([variant.id, fingerprint(batches=batches)]), maker, folder)
+    with holding(folder, variant) if ranks.is_first else nullcontext():
+        ranks.require_one_job([variant.id, fingerprint(batches=batches)], variant.polygons_folder(folder), "a --cache")
         stored, tally = PriorCache(folder, variant), _Tally(settings.proposer.threshold)
         batches = _drop_cached(batches[ranks.own :: ranks.count], images, stored, tally)
         reused = tally.images
@@ -81,24 +80,17 @@ def precompute(dataset: Dataset, settings: Settings, cache: Path | str | None = 
         else:
             outcomes = compute_in_threads(maker, stored, images, batches)
         with CacheWriter(stored, maker.provenance, settings.machine.save_seconds) as writer, closing(outcomes):
-            meter = RecallMeter(dataset, tally.threshold) if ranks.own == 0 else None
+            meter = RecallMeter(dataset, tally.threshold) if ranks.is_first else None
             _store(outcomes, sum(map(len, batches)), writer, tally, meter)
         shares = ranks.gather([tally.images - reused, reused, tally.priors, list(tally.proposed)])
 
     computed, reused, priors = np.sum([share[:3] for share in shares], 0).tolist()
     proposed = {class_id for share in shares for class_id in share[3]}
     unproposed = [name for class_id, name in enumerate(variant.classes) if class_id not in proposed]
-    if unproposed and computed + reused and ranks.own == 0:
+    if unproposed and computed + reused and ranks.is_first:
         log.warning("No priors for: %s. The detector learns these from the labels alone.", ", ".join(unproposed))
     counts = len(images.paths), computed, reused, len(images.paths) - computed - reused, priors
     return PrecomputeSummary(PriorCache(folder, variant), *counts, unproposed, time.monotonic() - started, ranks.own)
-
-
-def _require_one_job(plans: list[Any], maker: PriorMaker, folder: Path) -> None:
-    if any(plan != plans[0] for plan in plans):
-        raise DammError("The ranks differ in their images, models or settings. Give every machine the same ones.")
-    if not maker.variant.polygons_folder(folder).is_dir():
-        raise DammError(f"{folder} is not the folder that the first rank sees. Give a --cache on a shared disk.")
 
 
 def _drop_cached(batches: list[Batch], images: ImageList, cache: PriorCache, tally: _Tally) -> list[Batch]:

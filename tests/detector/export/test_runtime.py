@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image, ImageOps
-from toy_networks import scene
+from toy_networks import assert_same_answers, live_rows, scene
 
 from damm.configs.errors import ModelError
 from damm.configs.settings import MachineSettings
@@ -26,18 +26,6 @@ PAGE = Path(__file__).parents[3] / "docs" / "export.md"
 def batch_with(*counts):
     scenes = [scene(seed, false_priors=40) for seed in range(len(counts))]
     return collate([one._replace(priors=pick(one.priors, slice(n))) for one, n in zip(scenes, counts, strict=True)])
-
-
-def live_rows(answers, image):
-    """[Q, 4 + C + 1] the boxes, scores and prior rows of the live queries, in an order of their own."""
-    boxes, logits, rows = (column[image].detach() for column in answers)
-    table = torch.cat([boxes, logits.sigmoid(), rows[:, None]], 1)[logits.isfinite().any(1)]
-    return table[table.sum(1).argsort()]
-
-
-def assert_same_answers(found, expected):
-    for image in range(len(expected.xyxy)):
-        torch.testing.assert_close(live_rows(found, image), live_rows(expected, image), atol=2e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("name", "run"), [("fp32", "run"), ("priors", "run"), ("papers", "papers")])
@@ -136,9 +124,9 @@ def test_a_cut_or_missing_file_is_named(exported, length):
         OnnxModel.open(Path("cut.onnx"), CPU)
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(
-    not torch.cuda.is_available() or "CUDAExecutionProvider" not in onnxruntime.get_available_providers(),
-    reason="needs a GPU and onnxruntime-gpu",
+    "CUDAExecutionProvider" not in onnxruntime.get_available_providers(), reason="needs onnxruntime-gpu"
 )
 def test_cuda_answers_as_the_processor_does(exported):
     file, (images, priors, _) = Path(exported("priors")["file"]), batch_with(0, 1, 15)

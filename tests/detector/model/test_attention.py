@@ -94,10 +94,18 @@ def sampled_head(attention, maps, c, p, box, head):
 
 
 @pytest.mark.parametrize("dual_stream", [True, False])
-@pytest.mark.parametrize(("form", "plain_head"), [(DenseAttention, dense_head), (SampledAttention, sampled_head)])
-def test_attention_equals_a_plain_loop_over_equation_5(form, plain_head, dual_stream):
+@pytest.mark.parametrize(
+    ("form", "plain_head", "training"),
+    [
+        (DenseAttention, dense_head, True),
+        (SampledAttention, sampled_head, True),
+        (SampledAttention, sampled_head, False),
+    ],
+)
+def test_attention_equals_a_plain_loop_over_equation_5(form, plain_head, training, dual_stream):
     torch.manual_seed(0)
     attention = shaken(form(DecoderSettings(width=WIDTH, heads=HEADS, points=POINTS, dual_stream=dual_stream)))
+    attention.train(training)
     maps, boxes = random_maps(4), torch.rand(2, 3, 4)
     semantic, spatial = (torch.randn(2, 3, WIDTH, requires_grad=True) for _ in range(2))
     rows = []
@@ -135,7 +143,7 @@ def test_an_encoder_layer_is_deformable_detrs():
 
 @pytest.mark.parametrize("dual_stream", [False, True])
 def test_the_cost_follows_the_queries_and_not_the_map(dual_stream):
-    attention = SampledAttention(DecoderSettings(width=WIDTH, heads=2, dual_stream=dual_stream))
+    attention = SampledAttention(DecoderSettings(width=WIDTH, heads=2, dual_stream=dual_stream)).eval()
 
     def flops(queries, side):
         with flop_counter() as counter:

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from toy_networks import CROWD, SIZE, assert_same, detections_of, scene, shaken_network
+from toy_networks import CROWD, SIZE, assert_same, detections_of, losses_of, scene, shaken_network
 from toy_world import tiny_settings
 
 from damm.detector.inputs.batches import collate
@@ -8,7 +8,6 @@ from damm.detector.model.backbone import Backbone
 from damm.detector.model.network import Network
 from damm.detector.model.pruning import survivors
 from damm.detector.model.records import Predictions, PriorBatch, QueryKind
-from damm.detector.training.losses import compute_losses
 from damm.pipeline.datasets import ANY_CLASS, Kind
 
 
@@ -93,7 +92,7 @@ def test_every_parameter_gets_a_finite_gradient(changes, dtype):
     with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
         outputs = network(*batch, 4)
     assert outputs.layers[-1].boxes.dtype == outputs.layers[-1].logits.dtype == torch.float32
-    sum(compute_losses(outputs, batch.targets, tiny_settings().train).values()).backward()
+    sum(losses_of(outputs, batch.targets).values()).backward()
     for name, parameter in network.named_parameters():
         assert parameter.grad.isfinite().all(), name
         assert parameter.grad.any() or name.endswith("key.bias"), name  # a softmax ignores a shift of all its keys
@@ -142,7 +141,7 @@ def test_with_a_blank_border_an_object_at_the_edge_is_still_taught():
 def class_gradients(objects):
     network, batch = shaken_network(), collate([scene(0, objects=objects)])
     outputs = network(*batch, 4)
-    losses = compute_losses(outputs, batch.targets, tiny_settings().train)
+    losses = losses_of(outputs, batch.targets)
     assert all(loss.isfinite() for loss in losses.values())
     gradients = torch.autograd.grad(sum(losses.values()), [outputs.layers[0].logits, outputs.tokens.logits])
     return gradients[0][outputs.layers[0].kinds == QueryKind.PRIOR], gradients[1][0]

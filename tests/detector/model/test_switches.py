@@ -117,7 +117,7 @@ def test_a_switch_trains_and_leaves_no_parameter_without_a_gradient(preset, swit
         losses.append(sum(loss for name, loss in trainer.train_on(batch).items() if name != "denoising"))
         if step == 2:  # the gradients that follow two steps; a softmax ignores a shift of all its keys
             assert [name for name in trained if not (gradients[name] or name.endswith("key.bias"))] == []
-    assert not trainer.skipped
+    assert not trainer.count_skipped()
     assert not switch or min(losses[-3:]) < losses[0]  # the presets themselves have the longer test below
 
 

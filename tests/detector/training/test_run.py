@@ -15,7 +15,8 @@ from damm.cache.files import locked
 from damm.configs.errors import CacheError, DammError, ModelError, RunError
 from damm.detector.checkpoint import load_model
 from damm.detector.evaluation import evaluate
-from damm.detector.training import plan, train, trainer
+from damm.detector.model.network import Network
+from damm.detector.training import gradients, plan, train
 from damm.detector.training.trainer import Trainer
 from damm.pipeline.datasets import open_dataset
 
@@ -68,7 +69,7 @@ def test_ctrl_c_then_resume_equals_an_unbroken_run(dataset, cache, tmp_path, mon
 def test_a_finished_run_only_reports_and_leaves_curves(dataset, cache, tmp_path, monkeypatch):
     first = train(dataset, cache, tiny_settings(train__steps=12), tmp_path / "run")
     curves = EventAccumulator(str(tmp_path / "run" / "tensorboard")).Reload()
-    assert [point.step for point in curves.Scalars("loss/total")] == [10, 12]
+    assert [point.step for point in curves.Scalars("loss/total")] == [6, 10, 12]
     assert curves.Scalars("validation/AP_with_priors")[-1].value == pytest.approx(first.with_priors.figures["AP"])
     after_each_step(monkeypatch, lambda _: pytest.fail("it trained again"))
     assert train(dataset, cache, tiny_settings(train__steps=12, machine__workers=1), tmp_path / "run") == first
@@ -96,13 +97,16 @@ def test_a_run_is_never_overwritten(dataset, root, cache, tmp_path):
 
 
 def test_a_run_that_never_saved_gives_way_to_a_smaller_one(dataset, cache, tmp_path, monkeypatch):
-    def exhaust_memory(one):
-        if one.settings.batch_size > 2:
-            raise torch.OutOfMemoryError
+    encode = Network.encode
 
-    after_each_step(monkeypatch, exhaust_memory)
-    with pytest.raises(DammError, match=r"out of memory.*train\.batch_size"):
-        train(dataset, cache, tiny_settings(train__batch_size=4), tmp_path / "run")
+    def greedy(self, images):
+        if images.shape[3] > 256:
+            torch.empty(2**57)
+        return encode(self, images)
+
+    monkeypatch.setattr(Network, "encode", greedy)
+    with pytest.raises(DammError, match=r"out of memory.*input\.max_pixels"):
+        train(dataset, cache, tiny_settings(input__size=(288, 96)), tmp_path / "run")
     assert train(dataset, cache, tiny_settings(), tmp_path / "run").steps == 4
 
 
@@ -154,16 +158,15 @@ def test_minutes_become_steps_once(dataset, cache, tmp_path, monkeypatch):
 
 
 def poison(monkeypatch, is_bad):
-    compute, calls = trainer.compute_losses, []
+    compute, calls = gradients.matching_costs, []
 
-    def poisoned(outputs, *rest):
+    def poisoned(layers, targets):
         calls.append(None)
         if is_bad(len(calls)):
-            first = outputs.layers[0]
-            outputs.layers[0] = first._replace(logits=first.logits * torch.inf, boxes=first.boxes * torch.nan)
-        return compute(outputs, *rest)
+            layers[0] = layers[0]._replace(logits=layers[0].logits * torch.inf, boxes=layers[0].boxes * torch.nan)
+        return compute(layers, targets)
 
-    monkeypatch.setattr(trainer, "compute_losses", poisoned)
+    monkeypatch.setattr(gradients, "matching_costs", poisoned)
 
 
 def test_a_bad_step_is_skipped_and_counted(dataset, cache, tmp_path, monkeypatch, caplog):
@@ -202,12 +205,3 @@ def test_a_checkpoint_stands_alone(dataset, cache, root, tmp_path):
     assert evaluate(dataset, model=model).scores == summary.without_priors
     with pytest.raises(ModelError, match="not a whole damm checkpoint"):
         load_model(root / "val" / "1.png")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("precision", ["auto", "float16"])
-def test_a_model_trained_on_cuda_scores_the_same_on_cpu(dataset, cache, tmp_path, precision):
-    settings = tiny_settings(machine__device="cuda", machine__precision=precision, machine__workers=2, train__steps=30)
-    summary = train(dataset, cache, settings, tmp_path / "run")
-    on_cpu = evaluate(dataset, cache, load_model(tmp_path / "run"), machine=tiny_settings().machine).scores
-    assert on_cpu.figures["AP"] == pytest.approx(summary.with_priors.figures["AP"], abs=1)

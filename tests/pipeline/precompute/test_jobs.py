@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from commands import TORCHRUN
 from toy_world import assert_same_priors, tiny_options, tiny_settings, write_dataset
 
 from damm.cache import PriorCache, content_key
@@ -95,9 +96,7 @@ def test_two_devices_stop_on_sigterm_and_two_ranks_continue(job, tmp_path):
     labels["images"].append({"id": 2, "file_name": "broken.png", "width": 9, "height": 9})
     (root / "annotations/instances_val.json").write_text(json.dumps(labels))
     (root / "val/broken.png").write_bytes(b"not a picture")
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    ranks = subprocess.run([*torchrun, *loopback, DAMM, *job.arguments(cache, root)], **options)
+    ranks = subprocess.run([*TORCHRUN, "--no-python", DAMM, *job.arguments(cache, root)], **options)
     summary = json.loads(ranks.stdout)
     assert ranks.returncode == 1 and "broken.png" in ranks.stderr and "one of 2 ranks" in ranks.stderr
     assert (summary["failed"], summary["computed"] + summary["reused"], summary["priors"]) == (1, IMAGES, 3 * IMAGES)
@@ -144,6 +143,7 @@ def test_ranks_that_cannot_meet_get_a_message(job, tmp_path, monkeypatch):
         precompute(job.dataset, job.settings, tmp_path)
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_all_gpus_store_what_one_stores(job, tmp_path):
     one, every = (

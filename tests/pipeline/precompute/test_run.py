@@ -204,7 +204,7 @@ def test_ids_are_those_that_stored_caches_have(tmp_path):
     )
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
 def test_cuda_gives_the_priors_that_the_cpu_gives(fill, root, precision):
     caches = fill().cache, fill(cache="cuda", machine__device="cuda", machine__precision=precision).cache

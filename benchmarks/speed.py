@@ -1,0 +1,182 @@
+"""Times training and inference beside transformers' RT-DETR, on a CPU or a GPU, and downloads nothing.
+
+Both have the same random weights, 10 classes and 300 selected queries. Each contender lives in a process of its own,
+and they take turns. A ratio is the median over the rounds, with the lowest and the highest in brackets.
+Run it with PYTHONPATH=tests.
+"""
+
+import itertools
+import math
+import multiprocessing
+import re
+import statistics
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import speed_ours as ours
+import speed_peer as peer
+import torch
+import transformers
+import typer
+from host_reads import host_reads
+from speed_world import Call, Case, Contender
+
+from damm.detector.profiling import clock
+
+DOCUMENTED, TUNED, PEER_INT8 = "RT-DETR as documented", "RT-DETR tuned", "RT-DETR int8"
+TURN_MS = 600  # the least that a contender is timed for at once
+Builder = Callable[[], Contender]
+
+
+def contenders(task: str, case: Case) -> dict[str, Builder]:
+    theirs, own = getattr(peer, task), getattr(ours, task)
+    rows = {
+        DOCUMENTED: partial(theirs, case),
+        TUNED: partial(theirs, case, tuned=True, compile=case.compile),
+        "damm": partial(own, case),
+        "damm with priors": partial(own, case, priors=True),
+        "backbone and encoder": partial(getattr(ours, f"{task}_ceiling"), case),
+    }
+    if case.compile:
+        rows["damm compiled"] = partial(own, case, compile=True)
+        rows["damm compiled with priors"] = partial(own, case, priors=True, compile=True)
+    if task == "inference" and case.hardware.device.type == "cpu":
+        rows[PEER_INT8] = partial(peer.int8, case)
+        rows |= {"damm int8": partial(ours.int8, case), "damm int8 with priors": partial(ours.int8, case, priors=True)}
+    return rows
+
+
+@dataclass
+class Runner:
+    """The state of one contender's process."""
+
+    case: Case
+    contender: Contender
+    call: Call = lambda: None
+    untimed: int = 0
+    timed: int = 1
+
+
+_runner: Runner
+
+
+def build(case: Case, builder: Builder, compiles: bool) -> None:
+    global _runner
+    transformers.logging.disable_progress_bar()
+    multiprocessing.set_start_method("fork", force=True)  # for loaders, as in a program that was not spawned itself
+    _runner = Runner(case, builder())
+    if compiles and case.hardware.device.type == "cpu":  # now, while the others do; on a GPU they might not all fit
+        _runner.contender("sparse", "model")()
+
+
+def warm_up(crowd: str, scope: str, is_eager: bool, has_loader: bool) -> int | None:
+    """Gives the host reads in a call, where a compiler or a graph does not hide them."""
+    runner, hardware = _runner, _runner.case.hardware
+    runner.call, reads = runner.contender(crowd, scope), None
+    if is_eager:
+        with host_reads() as reads:
+            runner.call()
+    else:
+        runner.call()
+    milliseconds = _time(1)
+    # A loader fills its queue during the others' turns, and that head start must be used up first.
+    queue = 2 * hardware.workers * has_loader
+    runner.untimed = queue + (milliseconds < TURN_MS or hardware.device.type == "cuda")
+    runner.timed = max(2 * queue, math.ceil(TURN_MS / milliseconds))
+    torch.cuda.empty_cache()  # for the others
+    return None if reads is None else len(reads)
+
+
+def take_turn() -> tuple[float, float]:
+    """Milliseconds a call, and the peak megabytes: a GPU's tensors, or else the whole process."""
+    device = _runner.case.hardware.device
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    else:
+        Path("/proc/self/clear_refs").write_text("5")
+    for _ in range(_runner.untimed):
+        _runner.call()
+    milliseconds = _time(_runner.timed)
+    torch.cuda.empty_cache()  # for the others
+    if device.type == "cuda":
+        return milliseconds, torch.cuda.max_memory_allocated(device) / 1e6
+    return milliseconds, int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+
+
+def _time(calls: int) -> float:
+    device = _runner.case.hardware.device
+    started = clock(device)
+    for _ in range(calls):
+        _runner.call()
+    return (clock(device) - started) / calls
+
+
+def _ratio(theirs: list[float] | None, own: list[float]) -> str:
+    if theirs is None or theirs is own:
+        return ""
+    ratios = [one / other for one, other in zip(theirs, own, strict=True)]
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
+
+
+def compare(task: str, case: Case, scenes: list[tuple[str, str]], rounds: int, only: str) -> None:
+    builders = {name: one for name, one in contenders(task, case).items() if re.search(only, name)}
+    with ExitStack() as stack:
+        spawning = multiprocessing.get_context("spawn")
+        pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawning)) for name in builders}
+        compiles = {name: "compiled" in name or (name == TUNED and case.compile) for name in builders}
+        for built in [pools[name].submit(build, case, builder, compiles[name]) for name, builder in builders.items()]:
+            built.result()
+        for crowd, scope in scenes:
+            reads, turns = {}, {name: [] for name in pools}
+            for name, pool in pools.items():
+                is_eager = task == "training" and not compiles[name]
+                has_loader = (task, scope) == ("training", "files")
+                reads[name] = pool.submit(warm_up, crowd, scope, is_eager and scope == "model", has_loader).result()
+            for _, name in itertools.product(range(rounds), pools):
+                turns[name].append(pools[name].submit(take_turn).result())
+            times = {name: [milliseconds for milliseconds, _ in values] for name, values in turns.items()}
+            title = f"{task}, {case.backbone}, {case.size[0]}x{case.size[1]}, batch {case.batch}, {crowd}, {scope}"
+            print(f"\n{title}\n{'':26}{'ms':>8}{'MB':>7}{'reads':>6}  {'as documented':20}{'tuned':20}without priors")
+            for name, own in times.items():
+                rivals = DOCUMENTED, PEER_INT8 if "int8" in name else TUNED, name.removesuffix(" with priors")
+                ratios = "".join(f"{_ratio(times.get(rival), own):20}" for rival in rivals)
+                memory, count = max(peak for _, peak in turns[name]), "" if reads[name] is None else reads[name]
+                print(f"{name:26}{statistics.median(own):8.1f}{memory:7.0f}{count:>6}  {ratios}".rstrip(), flush=True)
+
+
+def main(
+    tasks: str = "training,inference",
+    backbones: str = "r18,r50",
+    sizes: str = "640x640,1280x736",
+    batches: Annotated[str, typer.Option(help="By default 1 and 16 on a GPU, and 1 and 2 on a CPU.")] = "",
+    crowds: str = "sparse,crowded",
+    scopes: Annotated[str, typer.Option(help="The model alone, and from files to results.")] = "model,files",
+    only: Annotated[str, typer.Option(help="A regular expression for the contenders.")] = "",
+    compile: Annotated[bool, typer.Option(help="Without it, the tuned peer is not compiled either.")] = True,
+    rounds: int = 5,
+    device: str = "auto",
+) -> None:
+    transformers.logging.disable_progress_bar()
+    scenes = list(itertools.product(crowds.split(","), scopes.split(",")))
+    with tempfile.TemporaryDirectory() as folder:
+        hardware = Case(Path(folder), "", (0, 0), 0, device, compile).hardware
+        is_gpu = hardware.device.type == "cuda"
+        machine = torch.cuda.get_device_name(hardware.device) if is_gpu else f"{torch.get_num_threads()} threads"
+        print(f"{machine}, {hardware.precision}, torch {torch.__version__}, transformers {transformers.__version__}")
+        print("The last three columns say how many times faster than these; an int8 row's tuned peer is the int8 one.")
+        axes = backbones, sizes, batches or ("1,16" if is_gpu else "1,2"), tasks
+        for backbone, size, batch, task in itertools.product(*(axis.split(",") for axis in axes)):
+            width, height = map(int, size.split("x"))
+            case = Case(Path(folder), backbone, (width, height), int(batch), device, compile)
+            case.write()
+            compare(task, case, scenes, rounds, only)
+
+
+if __name__ == "__main__":
+    typer.run(main)
