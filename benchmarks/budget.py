@@ -5,12 +5,13 @@ It trains `small` on the other cities (run again, it reuses that model), and nev
 
 import statistics
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 import typer
+from comparison.holding_out import hold_out
 from matplotlib.figure import Figure
 
 from damm.cache import PriorCache
@@ -46,15 +47,6 @@ class Row:
     ap: tuple[float, ...]  # with priors, and without
     live: np.ndarray  # mean queries in each layer, with priors
     ms: tuple[float, ...]  # for each image with priors, at each of BATCHES
-
-
-def hold_out(dataset: Dataset) -> Dataset:
-    """Every fourth city of the training split takes the place of the validation split."""
-    whole = dataset.split("train")
-    cities = np.array([Path(path).name.split("_")[0] for path in whole.paths])
-    held = np.isin(cities, np.unique(cities)[1::4])
-    rest, held_out = whole.take(np.flatnonzero(~held)), whole.take(np.flatnonzero(held))
-    return replace(dataset, splits={"train": rest, "val": replace(held_out, name="val")})
 
 
 def encode(model: Model, images: CachedSplit) -> dict[int, Inputs]:
