@@ -29,7 +29,7 @@ class Arm(Section):
     preset: Text | None = None
     settings: dict[str, Any] = Field(default_factory=dict)  # by `section.key`
     model: Text | None = None  # fine-tuned: a hub name or folder; the proposer
-    own_size: bool = False  # fine-tuned: the input size of its own processor, rather than our canvas
+    own_size: bool = False  # fine-tuned: the input size of its own processor, unless the arm has `input.size`
     transformers: dict[str, str] = Field(default_factory=dict)  # rivals: changes to the model's config, as YAML
     optional: bool = False  # left out, with a note, if its model cannot be had
     sees: Text | None = None  # what of the prior reaches the network
@@ -103,6 +103,7 @@ class Catalogue:
         self.arms[name] = arm = Arm.model_validate(
             parent.model_dump(exclude={"claim", "sees"})
             | arm.model_dump(exclude_unset=True)
+            | ({"own_size": False} if "input.size" in arm.settings else {})
             | {"settings": parent.settings | {key: _null_to_none(value) for key, value in arm.settings.items()}}
             | {"transformers": parent.transformers | arm.transformers}
         )

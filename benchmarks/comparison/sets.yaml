@@ -71,14 +71,14 @@ arms:
     kind: rt-detr
     settings:
       {train.learning_rate: 1.0e-4, train.backbone_rate: 0.1, train.weight_decay: 1.0e-4, train.max_gradient_norm: 0.1}
-  fine-tuned: {like: rt-detr, kind: fine-tuned}
-  rt-detr-coco: {like: fine-tuned, model: PekingU/rtdetr_r18vd, optional: true}
+  fine-tuned: {like: rt-detr, kind: fine-tuned, own_size: true}
+  rt-detr-coco: {like: rt-detr, kind: fine-tuned, model: PekingU/rtdetr_r18vd, optional: true}
 
   rt-detr-3e-4: {like: rt-detr, settings: {train.learning_rate: 3.0e-4}}
   rt-detr-1e-3: {like: rt-detr, settings: {train.learning_rate: 1.0e-3}}
   fine-tuned-1e-5: {like: fine-tuned, settings: {train.learning_rate: 1.0e-5}}
   fine-tuned-3e-5: {like: fine-tuned, settings: {train.learning_rate: 3.0e-5}}
-  fine-tuned-own-size: {like: fine-tuned-3e-5, own_size: true}
+  fine-tuned-our-size: {like: fine-tuned-3e-5, own_size: false}
 
 sets:
   baselines: {arms: [priors-alone, default, no-priors]}
@@ -90,5 +90,5 @@ sets:
   ablations: {arms: [baselines, table-6, table-4, table-5, figure-2, pruning, paper-form]}
   rivals: {arms: [default, fine-tuned, rt-detr, rt-detr-coco]}
   rival-tuning:
-    arms: [fine-tuned, fine-tuned-3e-5, fine-tuned-1e-5, fine-tuned-own-size, rt-detr, rt-detr-3e-4, rt-detr-1e-3]
+    arms: [fine-tuned, fine-tuned-3e-5, fine-tuned-1e-5, fine-tuned-our-size, rt-detr, rt-detr-3e-4, rt-detr-1e-3]
   all: {arms: [ablations, rivals]}

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import toy_world
 from compare import app
+from comparison import ours
 from comparison.priors import PriorSource
 from comparison.running import run_trial
 
@@ -20,12 +21,15 @@ from damm.pipeline.prior_maker import PriorMaker
 def compare(root, cache, tmp_path):
     def run(*options):
         shared = [root, "--cache", cache.folder, "--out", tmp_path / "out", "--threads", 1, "--points", 2]
-        app([*map(str, [*shared, *options]), *toy_world.tiny_options(machine__save_seconds=0)], standalone_mode=False)
+        app(
+            [*map(str, [*shared, *options]), *toy_world.tiny_options(machine__save_seconds=0, input__size="[64,64]")],
+            standalone_mode=False,
+        )
 
     return run
 
 
-def pause_then_kill(out):
+def pause_then_stop(out):
     deadline = time.monotonic() + 120
     while not list(out.glob("arms/default-*/seed-0/run/state.pt")):
         assert time.monotonic() < deadline
@@ -38,9 +42,9 @@ def pause_then_kill(out):
 
 
 def test_a_stopped_comparison_continues_and_runs_nothing_twice(compare, dataset, cache, tmp_path):
-    out, options = tmp_path / "out", ["priors-alone", "default", "rt-detr-coco", "--steps", 12]
+    out, options = tmp_path / "out", ["priors-alone", "default", "rt-detr-coco", "--steps", 6]
     with ThreadPoolExecutor() as pool, pytest.raises(DammError, match="above: default, seed 0"):
-        pool.submit(pause_then_kill, out)
+        pool.submit(pause_then_stop, out)
         compare(*options, "--precompute-seconds", 700, "--jobs", 2)
     (table,) = out.glob("*.md")
     assert "default has not finished seed 0" in table.read_text()
@@ -56,7 +60,7 @@ def test_a_stopped_comparison_continues_and_runs_nothing_twice(compare, dataset,
     priors, default = json.loads(table.with_suffix(".json").read_text())["rows"]
     assert priors["ap"]["mean"] == evaluate(dataset, cache).scores.figures["AP"]
     assert (priors["precompute_seconds"], default["precompute_seconds"]) == (300, 700)
-    assert [point["step"] for point in default["seeds"]["0"]["curve"]] == [6, 12]
+    assert [point["step"] for point in default["seeds"]["0"]["curve"]] == [3, 6]
     assert 0 < default["training_seconds"]["mean"] < json.loads(usage.read_text())["seconds"]
     assert default["peak_mb"]["mean"] > 100
 
@@ -73,10 +77,12 @@ def test_holding_out_needs_no_validation_image(compare, root, capsys):
     assert "trained on 3 images, scored on 1 held-out training images" in capsys.readouterr().out
 
 
-def test_minutes_become_steps(trial_of):
-    trial = trial_of("a train.minutes=0.003 decoder.layers=1 input.size=[64,64]")
+def test_minutes_become_steps_at_the_pace_after_warming_up(trial_of, monkeypatch):
+    monkeypatch.setattr(ours, "_TIMED_EVERY", 1)
+    monkeypatch.setattr(ours, "read_curve", lambda *_: ({step: 100 + 20 * step for step in range(9)}, []))
+    trial = trial_of("a train.minutes=1 decoder.layers=1 input.size=[64,64]")
     run_trial(trial, "code")
-    assert trial.entry.results()[0].final.step == int((trial.entry.folder / "steps.json").read_text())
+    assert trial.entry.results()[0].final.step == 3
 
 
 def test_filling_a_cache_in_pieces_adds_up(dataset, tiny, tmp_path):
