@@ -77,7 +77,7 @@ def _settings(arm: Arm, ground: Ground, common: Common) -> Settings:
         raise SettingsError("Its seeds count up from 0. Give --seeds, not train.seed.")
     if not arm.is_rival:
         return settings
-    batch, canvas = settings.train.batch_size or settings.train.base_batch, size_model(settings, images).input.size
+    batch, canvas = settings.train.canvases, size_model(settings, images).input.size
     return common.settings(arm.preset, own, {"train.batch_size": batch, "input.size": canvas})
 
 

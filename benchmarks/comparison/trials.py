@@ -7,6 +7,7 @@ from typing import Any, Self
 from damm.configs.settings import Section, Settings
 from damm.detector.metrics import Scores
 from damm.pipeline.datasets import Dataset
+from damm.pipeline.hardware import find_devices
 from damm.pipeline.weights import Weights
 
 from .arms import Arm
@@ -82,4 +83,5 @@ class Trial:
     def settings(self, **changes: Any) -> Settings:
         """With this seed, and with `changes` to the `train` section."""
         settings = self.entry.settings
+        settings = settings.on(find_devices(settings.machine)[0])  # a rival has one device too
         return settings.model_copy(update={"train": settings.train.model_copy(update={"seed": self.seed} | changes)})
