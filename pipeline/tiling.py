@@ -10,6 +10,7 @@ from PIL.Image import Image
 
 from ..cache.priors import Proposals
 from ..configs.settings import ProposerSettings, TilingSettings
+from .boxes import box_ious
 from .proposers.base import Proposer, Sighting
 
 _LOWEST_ZOOM = 0.6  # an image that the proposer shrinks further is much larger than its input
@@ -83,7 +84,7 @@ def merge(
         while True:  # joined pieces reach further, where more may lie
             free[members] = False
             rows = np.flatnonzero(free & rivals)
-            rows = rows[_iou(_within(box, limits[rows]), _within(found.boxes[rows], limit)) > _SAME_OBJECT_IOU]
+            rows = rows[box_ious(_within(box, limits[rows]), _within(found.boxes[rows], limit)) > _SAME_OBJECT_IOU]
             if not len(rows):
                 break
             members += rows.tolist()
@@ -104,11 +105,3 @@ def _within(boxes: NDArray[Any], limits: NDArray[Any]) -> NDArray[Any]:
 
 def _union(boxes: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([boxes[:, :2].min(0), boxes[:, 2:].max(0)])
-
-
-def _iou(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
-    """[N] for [N, 4] boxes, row by row."""
-    shared, *own = (
-        (one[:, 2] - one[:, 0]) * (one[:, 3] - one[:, 1]) for one in (_within(first, second), first, second)
-    )
-    return shared / np.maximum(own[0] + own[1] - shared, 1e-9)

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from ..cache import Priors
 from ..detector.metrics import Verdicts
 from ..detector.metrics.matching import FALSE, HIT
-from ..detector.metrics.pooled import box_areas
 from ..detector.metrics.scores import SIZE_RANGES
 from ..detector.traces import Trace
 from ..pipeline.datasets import Kind, Split
@@ -105,7 +104,7 @@ class Tally:
         finders, confusers = verdicts.finders[is_object], verdicts.confusers[is_object]
         levels = rounded_down(found.scores) // 100
         qualities, kinds = map(np.concatenate, zip(*map(_qualities_and_kinds, findings), strict=True))
-        sizes, object_sizes = (np.searchsorted(_SIZE_LIMITS, areas) for areas in (box_areas(found.boxes), labels.areas))
+        sizes, object_sizes = (np.searchsorted(_SIZE_LIMITS, areas) for areas in (found.areas, labels.areas))
         sizes[finders[finders >= 0]] = object_sizes[is_object][finders >= 0]  # a hit has its object's size
         np.add.at(self.counts, (verdicts.outcomes, found.class_ids, sizes, levels), 1)
 

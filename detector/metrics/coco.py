@@ -7,7 +7,7 @@ import numpy as np
 from .curves import Curve, measure_classes
 from .matching import HIT, Matcher, excuse_false
 from .overlaps import group_keys, overlapping_pairs
-from .pooled import Pool, box_areas, places_within
+from .pooled import Pool, places_within
 from .scores import SIZE_RANGES, Scores, cap_notes, class_recalls, describe_classes, describe_recall, percent, within
 
 # Built as pycocotools builds them, because their rounding decides exact ties.
@@ -54,7 +54,7 @@ def score_coco(pool: Pool, cap: int | None) -> Scores:
             recall[f"AR{lower_cap}"] = percent(class_recalls(hits & (places < lower_cap), found.class_ids, counts))
     recall["AR"] = percent(class_recalls(hits, found.class_ids, counts))
 
-    found_areas = box_areas(found.boxes)
+    found_areas = found.areas
     for size, limits in SIZE_RANGES.items():
         wanted = truths.is_object & within(truths.areas, limits)
         sized = matcher.match(IOU_THRESHOLDS, wanted, truths.is_area)

@@ -7,7 +7,8 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from .pooled import Columns, Found, Truths, box_areas, run_starts
+from ...pipeline.boxes import box_areas, shared_areas
+from .pooled import Columns, Found, Truths, run_starts
 
 LOWEST_THRESHOLD = 0.5
 _PAIRS_AT_ONCE = 1 << 17
@@ -66,9 +67,7 @@ def overlapping_pairs(
     groups, label_groups = group_keys(found, class_count), group_keys(truths, class_count)
     for rows, label_rows in centred_pairs(found.boxes, groups, truths.boxes, label_groups):
         boxes, labels = found.boxes.take(rows, axis=0), truths.boxes.take(label_rows, axis=0)
-        widths = np.minimum(boxes[:, 2], labels[:, 2]) - np.maximum(boxes[:, 0], labels[:, 0])
-        heights = np.minimum(boxes[:, 3], labels[:, 3]) - np.maximum(boxes[:, 1], labels[:, 1])
-        shared, own = np.maximum(widths, 0) * np.maximum(heights, 0), box_areas(boxes)
+        shared, own = shared_areas(boxes, labels), box_areas(boxes)
         whole = np.where(absorbing[label_rows], own, own + box_areas(labels) - shared) + padding
         overlaps = np.divide(shared, whole, out=np.zeros_like(shared), where=shared > 0)
         close = np.flatnonzero(overlaps >= LOWEST_THRESHOLD)

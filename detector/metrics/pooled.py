@@ -8,15 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...configs.errors import ResultsError
+from ...pipeline.boxes import box_areas
 from ...pipeline.datasets.records import ANY_CLASS, Dataset, Kind, Split
 from .detections import NOT_SCORED, Detections, SubmittedRows
 
 ALL_CLASSES = "all classes"
-
-
-def box_areas(boxes: NDArray[np.float64]) -> NDArray[np.float64]:
-    """[N, 4] xyxy -> [N]"""
-    return np.maximum(boxes[:, 2] - boxes[:, 0], 0) * np.maximum(boxes[:, 3] - boxes[:, 1], 0)
 
 
 def run_starts(keys: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -54,6 +50,10 @@ class Found(Columns):
 
     def __len__(self) -> int:
         return len(self.images)
+
+    @property
+    def areas(self) -> NDArray[np.float64]:
+        return box_areas(self.boxes)
 
     def by_class_and_rank(self) -> Self:
         """The order in which detections claim objects, and in which curves count them."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...configs.errors import DatasetError, ImageError
+from ..boxes import box_areas
 from ..progress import track
 from .drafts import Draft, DraftImage
 from .folders import stem_of
@@ -58,7 +59,7 @@ def assemble(name: str, draft: Draft, chosen: list[int], masks: bool) -> Split:
         boxes,
         column("class_id").astype(np.int64),
         column("kind").astype(np.uint8),
-        np.where(np.isnan(areas), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1), areas),
+        np.where(np.isnan(areas), box_areas(boxes), areas),
         column("occlusion").astype(np.int8),
         np.stack([column("source"), column("line")], axis=1).astype(np.int64) if mask_files else None,
     )

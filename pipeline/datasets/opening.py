@@ -85,7 +85,7 @@ def read_dataset(
             _require_labels(name, draft)
         if images := draft.usable(images):
             split = assemble(name, draft, images, masks)
-            split = replace(split, model_labelled=source.root.file(MODEL_LABELLED) is not None)
+            split = replace(split, model_labelled=_is_model_labelled(source.root, split))
             splits[name] = split if classes is None else keep_classes(split, kept, len(names))
             # Rows of no image count towards the split that their file is of, not one that was made from it.
             owners, class_ids = (
@@ -111,6 +111,7 @@ def read_dataset(
         occlusion_levels=reading.occlusion_levels,
         problems=tuple(problems),
         dropped=dropped,
+        is_one_file=chosen.name == UNLABELLED and source.file is not None,
     )
 
 
@@ -179,6 +180,12 @@ def _require_labels(name: str, draft: Draft) -> None:
                 f"{draft.sources[0][0]}: the boxes of the {name} split are fractions of the image, but this format "
                 "has pixels; multiply them by each image's width and height"
             )
+
+
+def _is_model_labelled(root: Folder, split: Split) -> bool:
+    """The mark may lie below the root, as when unzipping has doubled the folder."""
+    below = (root.at(path) for path in Path(split.paths[0]).parents if path.is_relative_to(root.path))
+    return any(folder.file(MODEL_LABELLED) for folder in (root, *below))
 
 
 def _note_shared_images(source: Source, splits: Mapping[str, Split]) -> None:

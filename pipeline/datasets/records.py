@@ -4,6 +4,7 @@ Coordinates are pixels of the upright image. A split is a few flat arrays rather
 so that forked loader workers share it instead of copying it page by page.
 """
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -14,7 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ...configs.errors import DatasetError, ImageError
+from ...configs.errors import DammError, DatasetError, ImageError
+from ..boxes import box_areas
+from .folders import OUTPUT_FOLDER
 from .images import Header, load_image
 from .problems import Problem
 
@@ -47,7 +50,7 @@ class Labels:
     def of(cls, boxes: NDArray[Any], class_ids: Sequence[int] | NDArray[Any], kinds: Sequence[int]) -> Self:
         """From [N, 4] xyxy boxes, of which nothing more is known."""
         xyxy = np.array(boxes, np.float64).reshape(-1, 4)
-        areas, occlusions = (xyxy[:, 2:] - xyxy[:, :2]).prod(1), np.full(len(xyxy), -1, np.int8)
+        areas, occlusions = box_areas(xyxy), np.full(len(xyxy), -1, np.int8)
         return cls(xyxy, np.array(class_ids, np.int64), np.array(kinds, np.uint8), areas, occlusions)
 
     def __len__(self) -> int:
@@ -146,8 +149,22 @@ class Dataset:
     occlusion_levels: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()  # what reading it turned up; `check_dataset` looks further
     dropped: Mapping[str, int] = field(default_factory=dict)  # split -> label rows that could not be used
+    is_one_file: bool = False  # an image or a video; nothing else in `root` is read
 
     def split(self, name: str) -> Split:
         if name not in self.splits:
             raise DatasetError(f"{self.root} has no {name!r} split; it has {', '.join(self.splits)}")
         return self.splits[name]
+
+    def require_outside(self, out: Path) -> None:
+        """Images or labels that were written where the readers look would be trained on, and scored, the next time."""
+        paths = (path for split in self.splits.values() for path in split.paths.tolist())
+        folders = () if self.is_one_file else (self.root, *{path.rpartition(os.sep)[0] for path in paths})
+        target, unread = out.resolve(), OUTPUT_FOLDER.resolve()
+        for folder in (Path(one).resolve() for one in folders):
+            is_skipped = target.is_relative_to(unread) and not folder.is_relative_to(unread)
+            if target.is_relative_to(folder) and not is_skipped:
+                raise DammError(
+                    f"Files in {out} would become part of the dataset in {folder}. "
+                    f"Give an --out outside it, or under {OUTPUT_FOLDER}/."
+                )

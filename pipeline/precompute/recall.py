@@ -1,10 +1,9 @@
 """How the priors are doing so far, so that a bad prompt is caught early. Labels are only compared with here."""
 
 import numpy as np
-import torch
-from torchvision.ops import box_iou
 
 from ...cache import Proposals
+from ..boxes import box_ious
 from ..datasets import Dataset
 from ..datasets.records import Kind
 
@@ -24,7 +23,7 @@ class RecallMeter:
         split = int(self._starts.searchsorted(number, "right")) - 1
         labels = self._splits[split][number - self._starts[split]].labels
         labels, reaching = labels[labels.kinds == Kind.OBJECT], proposals.reaching(self._threshold)
-        overlaps = box_iou(torch.tensor(proposals.boxes), torch.tensor(labels.boxes, dtype=torch.float32)).numpy()
+        overlaps = box_ious(proposals.boxes[:, None], labels.boxes)
         np.add.at(self._found, labels.class_ids, ((overlaps >= _MATCHING_IOU) & reaching[:, labels.class_ids]).any(0))
         np.add.at(self._objects, labels.class_ids, 1)
         self._priors += reaching.sum(0)
