@@ -4,10 +4,10 @@ import hashlib
 import json
 import logging
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PureWindowsPath
+from typing import Any, Self
 
-from ..configs.errors import CacheError
+from ..configs.errors import CacheError, refuse_newer
 from ..configs.settings import (
     PRIOR_SECTIONS,
     Phrases,
@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MANIFEST = "variant.json"
+
+_ROLES = ("proposer", "segmenter")
 
 
 class Source(Section):
@@ -57,7 +59,7 @@ class Variant(Section):
         """What `describe` would not show of why `other` is not this variant."""
         phrases = [" or ".join(alternatives) for alternatives in self.phrases]
         reasons = [] if self.phrases == other.phrases else [f"its phrases were {phrases}"]
-        for role in ("proposer", "segmenter"):
+        for role in _ROLES:
             ours, theirs = getattr(self, f"{role}_source"), getattr(other, f"{role}_source")
             if ours.digest != theirs.digest:
                 name = getattr(self, role).model.partition("@")[0]
@@ -66,10 +68,23 @@ class Variant(Section):
                 reasons.append(f"another version of damm ran its {role}")
         return reasons
 
+    def without_paths(self) -> Self:
+        """For what is sent to others: a local model keeps its name alone. Its digest still says which one it was."""
+        sections = {}
+        for role in _ROLES:
+            if getattr(self, f"{role}_source").commit is None:  # the name cannot tell: `clients/acme` may be a folder
+                name = PureWindowsPath(getattr(self, role).model).name  # which takes either kind of slash
+                sections[role] = getattr(self, role).model_copy(update={"model": name or role})
+        return self.model_copy(update=sections)
+
     def describe(self) -> str:
         changed = self.model_dump(include=PRIOR_SECTIONS, exclude_defaults=True)
-        details = [
-            f"{name}.{key}={value}" for name in changed for key, value in changed[name].items() if key != "model"
+        details = [f"{name}={', '.join(phrases)}" for name, phrases in self.proposer.prompts.items()]
+        details += [
+            f"{name}.{key}={value}"
+            for name in changed
+            for key, value in changed[name].items()
+            if key not in ("model", "prompts")
         ]
         parts = [f"{self.proposer.model} + {self.segmenter.model}", f"classes {','.join(self.classes)}", *details]
         return f"{self.id} ({'; '.join(parts)})"
@@ -86,8 +101,7 @@ def list_variants(cache: Path) -> list[Variant]:
 def _read_manifest(path: Path) -> Variant | None:
     try:
         fields = json.loads(path.read_bytes())
-        if fields["format_version"] > FORMAT_VERSION:
-            raise CacheError(f"{path} was written by a newer damm. Upgrade to read it.")
+        refuse_newer(fields, FORMAT_VERSION, path, CacheError)
         return Variant.model_validate(fields)
     except (ValueError, KeyError, TypeError):
         log.warning("%s is damaged. Run the same `damm precompute` again to rewrite it.", path)
@@ -113,5 +127,5 @@ def choose_variant(
         return fitting[0]
     listing = "".join(f"\n  {variant.describe()}" for variant in fitting or variants)
     if fitting:
-        raise CacheError(f"{cache} holds several kinds of priors. Pick one with --proposer or --variant ID:{listing}")
+        raise CacheError(f"{cache} holds several kinds of priors. Pick one with --variant ID:{listing}")
     raise CacheError(f"{cache} holds no such priors. Run `damm precompute` with these options, or use:{listing}")

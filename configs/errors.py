@@ -1,5 +1,8 @@
 """Faults in what the user gave us. Each message names the thing, the cause and the way out."""
 
+from collections.abc import Mapping
+from typing import Any
+
 
 class DammError(Exception):
     """The command line prints these as one message, without a traceback."""
@@ -36,3 +39,9 @@ class RunError(DammError):
 def first_line(error: Exception) -> str:
     """A library's error, short enough to quote in one of ours."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def refuse_newer(fields: Mapping[str, Any], known_version: int, file: object, kind: type[DammError]) -> None:
+    """Goes before any other reading of a file's `fields`, which would call a newer format damaged."""
+    if fields["format_version"] > known_version:
+        raise kind(f"{file} was written by a newer damm. Upgrade to read it.")

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ..cache import content_key
 from ..cache.files import published
-from ..configs.errors import RunError
+from ..configs.errors import RunError, refuse_newer
 from .metrics import Detections
 from .run_files import MODEL, TRACES
 
@@ -77,8 +77,7 @@ class _File:
     def __init__(self, path: Path) -> None:
         self.path = path
         file: Any = h5py.File(path, locking=False)  # kept open, so that replacing it does not disturb a reader
-        if file.attrs["format_version"] > FORMAT_VERSION:
-            raise RunError(f"{path} was written by a newer damm. Upgrade to read it.")
+        refuse_newer(file.attrs, FORMAT_VERSION, path, RunError)
         self.model, self.mode, self.keys = file.attrs["model"], file.attrs["mode"], file["keys"][:].astype(str).tolist()
         self._columns = [(file[f"data/{name}"], file[f"offsets/{name}"][:]) for name in _COLUMNS]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..cache import Variant
-from ..configs.settings.priors import NO_SEGMENTER
+from ..configs.settings import MAX_QUERIES, NO_SEGMENTER
 from ..detector.metrics.thresholds import FEWEST_OBJECTS
 
 _MOST_CLASSES_NAMED = 4
@@ -95,15 +95,17 @@ def _recall_of_larger(row: dict[str, Any]) -> float | None:
 
 def _cap(figures: dict[str, Any], variant: Variant) -> Iterator[Advice]:
     full, most = figures["polygons"]["full_images"], variant.proposer.max_priors
-    if full >= 0.05 * figures["cached"]:
+    if full >= 0.05 * figures["cached"] and most < MAX_QUERIES:
         text = f"The weakest proposals were cut off in {_count(full, 'image')}."
-        yield Advice(
-            "cap", f"Crowded images reach the cap of {most} priors", text, f"--set proposer.max_priors={2 * most}"
-        )
+        option = f"--set proposer.max_priors={min(2 * most, MAX_QUERIES)}"
+        yield Advice("cap", f"Crowded images reach the cap of {most} priors", text, option)
 
 
 def _threshold(figures: dict[str, Any], variant: Variant) -> Iterator[Advice]:
     curve, threshold = figures["curve"], variant.proposer.threshold
+    if threshold and not figures["priors"]:
+        text = "Proposers give low scores to things that are new to them, even where they find them."
+        yield Advice("no_priors", f"Nothing scores {threshold:g} or more", text, f"--threshold {threshold / 10:g}")
     if figures["objects"] < FEWEST_OBJECTS or not figures["recall"]:
         return
     doubled = min(100, math.ceil(200 * threshold))

@@ -1,10 +1,9 @@
 """The overview's figures, which are also those of `--json`. Shares are in percent, and None where there are none."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -96,7 +95,7 @@ def describe_run(inspection: Inspection) -> Figures:
     return {
         "name": printable(run.folder.resolve().name),
         "steps": run.steps,
-        "backbone": _without_path(settings["backbone"].get("name", "")),
+        "backbone": PureWindowsPath(settings["backbone"].get("name", "")).name,  # timm also takes `local-dir:PATH`
         "size": settings["input"].get("size"),
         "layers": settings["decoder"].get("layers"),
         "splits": splits,
@@ -206,16 +205,9 @@ def _taken_for(objects: NDArray[Any], classes: Sequence[str]) -> dict[int, Figur
 
 
 def _settings(variant: Variant) -> Figures:
-    settings = variant.model_dump(mode="json", include={"id", *PRIOR_SECTIONS})
-    for section in ("proposer", "segmenter"):
-        settings[section]["model"] = _without_path(settings[section]["model"])
+    settings = variant.without_paths().model_dump(mode="json", include={"id", *PRIOR_SECTIONS})
     del settings["proposer"]["prompts"]
     return settings | {"phrases": dict(zip(variant.classes, map(list, variant.phrases), strict=True))}
-
-
-def _without_path(model: str) -> str:
-    """A hub name stays whole. A folder or file gives away only its own name."""
-    return model if re.fullmatch(r"\w[\w.-]*/[\w.@-]+", model) else Path(model).name
 
 
 def _percent(part: float, whole: float) -> float | None:

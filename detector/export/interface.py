@@ -1,9 +1,7 @@
 """What an exported file takes, gives and says about itself."""
 
 import json
-from pathlib import Path, PureWindowsPath
 
-from ...cache import Variant
 from ..checkpoint import ModelCard
 from ..model.records import PriorBatch
 
@@ -41,20 +39,9 @@ def exported_card(card: ModelCard, with_priors: bool, budget: str | None) -> Mod
     settings = card.settings
     decoder = settings.decoder.model_copy(update={"budget": budget or settings.decoder.budget})
     settings = settings.model_copy(update={"backbone": settings.backbone.untrained(), "decoder": decoder})
-    priors = _without_paths(card.priors) if with_priors and card.priors else None
+    priors = card.priors.without_paths() if with_priors and card.priors else None
     thresholds = card.display_thresholds(with_priors=priors is not None)
     return card.model_copy(update={"settings": settings, "priors": priors, "thresholds": thresholds})
-
-
-def _without_paths(variant: Variant) -> Variant:
-    """A local model keeps its name alone. The variant's digests still say exactly which one it was."""
-    sections = {"proposer": variant.proposer, "segmenter": variant.segmenter}
-    for role, section in sections.items():
-        path = PureWindowsPath(section.model)  # which takes either kind of slash
-        is_hub_name = len(path.parts) <= 2 and not path.anchor and not section.model.startswith((".", "~"))
-        if not is_hub_name or Path(section.model).exists():
-            variant = variant.model_copy(update={role: section.model_copy(update={"model": path.name or role})})
-    return variant
 
 
 def metadata(card: ModelCard, precision: str) -> dict[str, str]:

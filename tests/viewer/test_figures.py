@@ -7,6 +7,7 @@ from drawn_scenes import FAR, MEDIUM, SMALL, STREET, Thing, inspection_of, outli
 from toy_world import store, variant
 
 from damm.cache import content_key
+from damm.cache.variants import Source
 from damm.detector.evaluation import evaluate
 from damm.detector.metrics import display_thresholds
 from damm.pipeline.datasets import open_dataset
@@ -126,6 +127,7 @@ GOOD = [*found(SMALL), *found(MEDIUM), *found(FAR, 1)]
     ("things", "settings", "expected"),
     [
         (GOOD, {}, {}),
+        ([Thing(MEDIUM)], {}, {"never_proposed": "--prompt bus=PHRASE", "no_priors": "--threshold 0.005"}),
         (found(MEDIUM), {}, {"never_proposed": "--prompt bus=PHRASE"}),
         ([*found(MEDIUM), Thing(FAR, 1), Thing(FAR, 0, 0.9, outline(FAR))], {}, {"never_proposed": "--prompt bus=car"}),
         (
@@ -153,6 +155,19 @@ def test_a_class_name_stays_one_word_of_a_command(tmp_path):
     assert shlex.split(option) == ["--prompt", f"{name}=PHRASE"]
 
 
-def test_a_model_in_a_folder_is_named_without_its_path(dataset, tmp_path):
-    cache = store(tmp_path / "local", {}, variant(segmenter__model="/home/someone/models/sam"))
-    assert describe(read(dataset, cache))["settings"]["segmenter"]["model"] == "sam"
+@pytest.mark.parametrize(
+    ("model", "commit", "shown"),
+    [
+        ("/home/someone/models/sam", None, "sam"),
+        ("secret-client/sam", None, "sam"),
+        ("C:\\secret-client\\sam.pth", None, "sam.pth"),
+        (".", None, "segmenter"),
+        ("facebook/sam-vit-base", "abc", "facebook/sam-vit-base"),
+    ],
+)
+def test_only_a_hub_model_is_named_in_full(dataset, tmp_path, model, commit, shown):
+    source = Source(digest="a", commit=commit, revision=1)
+    cache = store(
+        tmp_path / "local", {}, variant(segmenter__model=model).model_copy(update={"segmenter_source": source})
+    )
+    assert describe(read(dataset, cache))["settings"]["segmenter"]["model"] == shown

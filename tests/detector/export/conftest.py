@@ -9,6 +9,7 @@ import torch
 from toy_networks import SIZE, scene, shaken_network
 from toy_world import CLASSES, EMBEDDING_WIDTH, fill_cache, tiny_settings, write_dataset
 
+from damm.cache.variants import Source
 from damm.configs.settings import ModelSettings
 from damm.detector.checkpoint import Model, ModelCard, save_model
 from damm.detector.export import exporting
@@ -47,7 +48,9 @@ def write_run(folder, cache, **changes):
         settings=ModelSettings(**settings.model_dump(include=set(ModelSettings.model_fields))),
         classes=CLASSES,
         category_ids=(7, 90),
-        priors=cache.variant.model_copy(update={"proposer": proposer}),
+        priors=cache.variant.model_copy(
+            update={"proposer": proposer, "proposer_source": Source(digest="a", revision=1)}
+        ),
         embedding_width=EMBEDDING_WIDTH,
         thresholds=(0.3, 0.4),
         thresholds_without_priors=(middling, middling),
