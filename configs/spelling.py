@@ -1,10 +1,10 @@
 """Help with misspelt names."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 
 # What Pascal VOC and street datasets call COCO's classes. Checkpoints use either name.
-SYNONYMS = {
+_SYNONYMS = {
     "aeroplane": "airplane",
     "diningtable": "dining table",
     "motorbike": "motorcycle",
@@ -24,10 +24,14 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}."
 
 
-def find_class(name: str, known: Sequence[str]) -> int | None:
-    """The index of the same name, whatever its case and separators, or else of a synonym."""
-    wanted, *names = (one.casefold().replace("_", " ").replace("-", " ") for one in (name, *known))
-    alike = (index for index, one in enumerate(names) if SYNONYMS.get(one, one) == SYNONYMS.get(wanted, wanted))
+def _without_separators(name: str) -> str:
+    return name.casefold().replace("_", " ").replace("-", " ")
+
+
+def find_class(name: str, known: Sequence[str], spell: Callable[[str], str] = _without_separators) -> int | None:
+    """The index of the first name that `spell` makes the same, or else of the first synonym."""
+    wanted, *names = map(spell, (name, *known))
+    alike = (index for index, one in enumerate(names) if _SYNONYMS.get(one, one) == _SYNONYMS.get(wanted, wanted))
     return names.index(wanted) if wanted in names else next(alike, None)
 
 

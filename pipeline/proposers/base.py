@@ -56,7 +56,7 @@ class Proposer(ABC):
     pads_to_square = False
 
     def __init__(self, phrases: Mapping[str, Sequence[str]], settings: ProposerSettings, hardware: Hardware) -> None:
-        self.settings = settings
+        self.settings, self._device = settings, hardware.device
         self.phrases = [(name, phrase) for name, alternatives in phrases.items() for phrase in alternatives]
         self._class_ids = torch.tensor([index for index, some in enumerate(phrases.values()) for _ in some])
         self._class_count = len(phrases)

@@ -9,7 +9,7 @@ from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from ...configs.errors import SettingsError
 from ...configs.settings import ProposerSettings
-from ...configs.spelling import SYNONYMS, suggest
+from ...configs.spelling import find_class, suggest
 from ..acceleration import lower_precision
 from ..hardware import Hardware
 from ..weights import Weights
@@ -24,7 +24,7 @@ class ClosedSetProposer(Proposer):
         self, weights: Weights, phrases: Mapping[str, Sequence[str]], settings: ProposerSettings, hardware: Hardware
     ) -> None:
         super().__init__(phrases, settings, hardware)
-        self._weights, self._device = weights, hardware.device
+        self._weights = weights
         self.processor = weights.load_processor(AutoImageProcessor)
         self._model = weights.load_model(AutoModelForObjectDetection).to(self._device)
         for name, part in self._model.base_model.named_children():
@@ -36,10 +36,11 @@ class ClosedSetProposer(Proposer):
     def _match_labels(self) -> list[int]:
         """Each phrase's column among the model's labels; the one past the last is all zeros."""
         labels = {plain(label): int(index) for index, label in self._model.config.id2label.items()}
-        meanings = {SYNONYMS.get(label, label): index for label, index in labels.items()}
+        names = list(labels)[::-1]  # of several synonyms the last counts, as in the priors that caches hold
 
         def find(text: str) -> int | None:
-            return labels.get(text, meanings.get(SYNONYMS.get(text, text)))
+            place = find_class(text, names, plain)
+            return None if place is None else labels[names[place]]
 
         columns, uncovered = [], []
         for name, phrase in self.phrases:
@@ -47,7 +48,7 @@ class ClosedSetProposer(Proposer):
             if column is None and name.casefold() in map(str.casefold, self.settings.prompts):
                 raise SettingsError(f"{self._weights.name} has no class {phrase!r}. {suggest(phrase, labels)}")
             if column is None:
-                column = find(plain(name))
+                column = find(name)
             if column is None and name not in uncovered:
                 uncovered.append(name)
             columns.append(self._label_count if column is None else column)

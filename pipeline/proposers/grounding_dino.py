@@ -38,7 +38,6 @@ class GroundingDinoProposer(Proposer):
         self, weights: Weights, phrases: Mapping[str, Sequence[str]], settings: ProposerSettings, hardware: Hardware
     ) -> None:
         super().__init__(phrases, settings, hardware)
-        self._device = hardware.device
         processor = weights.load_processor(AutoProcessor)
         self.processor = processor.image_processor
         self.processor.do_resize = False  # it rounds sizes, and pixels, otherwise than the original code

@@ -19,7 +19,6 @@ class OwlProposer(Proposer):
         self, weights: Weights, phrases: Mapping[str, Sequence[str]], settings: ProposerSettings, hardware: Hardware
     ) -> None:
         super().__init__(phrases, settings, hardware)
-        self._device = hardware.device
         processor = weights.load_processor(AutoProcessor)
         self.processor = processor.image_processor
         self._model = weights.load_model(AutoModelForZeroShotObjectDetection).to(self._device)
