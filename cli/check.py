@@ -1,18 +1,16 @@
 """`damm check`: what was read, and what is wrong with it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from rich import box
 from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 from typer import Option
 
 from . import options
 from .output import print_json
+from .terminal import escaped, print_table
 
 if TYPE_CHECKING:
     from ..pipeline.datasets import Report
@@ -40,32 +38,22 @@ def check(
     console = Console(markup=False, highlight=False, emoji=False)
     is_labelled = any(split.labelled for split in report.splits.values())
     scoring = f"scored by the {report.protocol} protocol" if is_labelled else "without labels"
-    console.print(_plain(f"{report.root}: {report.format} format, {scoring}"), soft_wrap=True)
-    for table in _tables(report):
-        console.print()
-        console.print(table)
+    console.print(escaped(f"{report.root}: {report.format} format, {scoring}"), soft_wrap=True)
+    _print_counts(console, report)
     for line in (*_crowded_lines(report), *_problem_lines(report, None if list_all else _PROBLEMS_OF_A_KIND)):
-        console.print(_plain(line), soft_wrap=True)
+        console.print(escaped(line), soft_wrap=True)
 
 
-def _tables(report: "Report") -> Iterator[Table]:
+def _print_counts(console: Console, report: "Report") -> None:
     rows = []
     for name, split in report.splits.items():
         counts = (split.boxes, split.ignored, split.dropped, *split.sizes.values(), split.median_side)
         rows.append((name, split.images, *(counts if split.labelled else ("unlabelled",))))
-    yield _table(("split", "images", "boxes", "ignored", "dropped", "small", "medium", "large", "median side"), rows)
+    headers = ("split", "images", "boxes", "ignored", "dropped", "small", "medium", "large", "median side")
+    print_table(console, headers, rows)
     if labelled := {name: split.per_class for name, split in report.splits.items() if split.labelled}:
         rows = [(name, *(counts[name] for counts in labelled.values())) for name in report.classes]
-        yield _table(("class", *labelled), rows)
-
-
-def _table(titles: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> Table:
-    numbers = (Column(title, justify="right", overflow="fold") for title in titles[1:])
-    names = Column(titles[0], overflow="fold")
-    table = Table(names, *numbers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for row in rows:
-        table.add_row(*(_plain(f"{cell:,}" if isinstance(cell, int) else str(cell or "-")) for cell in row))
-    return table
+        print_table(console, ("class", *labelled), rows)
 
 
 def _crowded_lines(report: "Report") -> Iterator[str]:
@@ -91,8 +79,3 @@ def _problem_lines(report: "Report", most: int | None) -> Iterator[str]:
 
 def _shorten(text: str, root: Path) -> str:
     return text.replace(f"{root}/", "") if root.name else text
-
-
-def _plain(text: str) -> Text:
-    """Names come from the user's files, so neither markup nor terminal codes in them may take effect."""
-    return Text("".join(char if char.isprintable() else ascii(char)[1:-1] for char in text))

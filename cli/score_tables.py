@@ -1,37 +1,15 @@
 """Scores as tables on stdout."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from ..detector.metrics import Scores
+from .terminal import print_table
 
 _HEADLINE_FIGURES = ("AP", "AP50", "AP75", "APs", "APm", "APl", "MR-2")
 _SIZES = {"small": "s", "medium": "m", "large": "l"}
-
-Cell = str | int | float | None
-
-
-def _cell(value: Cell) -> Text:
-    """Text is never read as markup, and control characters in a name never reach the terminal."""
-    if isinstance(value, str):
-        return Text("".join(letter if letter.isprintable() else " " for letter in value))
-    return Text("-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.1f}")
-
-
-def _print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
-    rows = list(rows)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, header in enumerate(headers):
-        holds_names = any(isinstance(row[index], str) for row in rows)
-        table.add_column(_cell(header), justify="left" if holds_names else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*map(_cell, row))
-    console.print()
-    console.print(table)
 
 
 def _print_heading(console: Console, scores: Scores) -> None:
@@ -53,8 +31,8 @@ def _print_protocol(console: Console, scores: Scores) -> None:
     overall = {name: value for name, value in scores.figures.items() if name not in sized}
     if "AR" in overall:
         overall[f"AR{scores.max_detections}"] = overall.pop("AR")
-    _print_table(console, [*overall, recall_header], [[*overall.values(), recall.overall]])
-    _print_table(
+    print_table(console, [*overall, recall_header], [[*overall.values(), recall.overall]])
+    print_table(
         console,
         ["size", *by_size, recall_header],
         (
@@ -63,9 +41,9 @@ def _print_protocol(console: Console, scores: Scores) -> None:
         ),
     )
     if recall.by_occlusion:
-        _print_table(console, ["occlusion", recall_header], recall.by_occlusion.items())
+        print_table(console, ["occlusion", recall_header], recall.by_occlusion.items())
     if len(scores.classes) > 1:
-        _print_table(
+        print_table(
             console,
             ["class", "objects", "AP", "AP50", recall_header],
             ([name, row.objects, row.ap, row.ap50, row.recall] for name, row in scores.classes.items()),
@@ -76,14 +54,14 @@ def _print_compared(console: Console, rows: Mapping[str, Scores]) -> None:
     first = next(iter(rows.values()))
     _print_heading(console, first)
     names = [name for name in _HEADLINE_FIGURES if name in first.figures]
-    _print_table(
+    print_table(
         console,
         ["", *names, "recall"],
         ([label, *(row.figures[name] for name in names), row.recall.overall] for label, row in rows.items()),
     )
     if len(first.classes) > 1:
         columns = [row.per_class for row in rows.values()]
-        _print_table(
+        print_table(
             console,
             ["AP by class", "objects", *rows],
             ([name, row.objects, *(column.get(name) for column in columns)] for name, row in first.classes.items()),

@@ -39,7 +39,7 @@ def test_full_report(capsys, protocol):
         "1 image, at most 100 detections per image and class, figures in percent",
         "AP AP50 AP75 AR1 AR10 AR100 recall at IoU 0.5",
         "[bold]car[/] 1 100.0 100.0 100.0",
-        ":bus: 1 0.0 0.0 0.0",
+        r":bus:\x1b 1 0.0 0.0 0.0",
         "small 50.0 50.0 50.0",
         "large - - -",
         "heavy 0.0",
@@ -57,4 +57,4 @@ def test_comparison(capsys, protocol):
     assert "priors alone 50.0 50.0 50.0 50.0 - - 50.0" in rows
     assert "model without priors 0.0 0.0 0.0 0.0 - - 0.0" in rows
     assert "[bold]car[/] 1 100.0 100.0 0.0" in rows
-    assert ":bus: 1 0.0 100.0 0.0" in rows
+    assert r":bus:\x1b 1 0.0 100.0 0.0" in rows
