@@ -61,9 +61,12 @@ class CachedSplit:
                 log.warning("%s", error)
                 continue
             if key not in cache:
+                lacking = sum(one not in cache for one in keys)
+                has_only_first = 0 < index == len(keys) - lacking
+                options = f"add --limit {index}" if has_only_first else "repeat its --limit and --frame-step"
                 raise CacheError(
-                    f"{cache.folder} lacks {sum(one not in cache for one in keys)} of the {len(keys)} {name} images, "
-                    f"such as {sample.path}. Run `damm precompute` on them, or repeat its --limit and --frame-step."
+                    f"{cache.folder} lacks {lacking} of the {len(keys)} {name} images, such as {sample.path}. "
+                    f"Run `damm precompute` on them, or {options}."
                 )
             self.readable[index] = True
 

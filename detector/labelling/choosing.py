@@ -33,10 +33,11 @@ def choose_threshold(splits: Sequence[CachedSplit]) -> float:
     sample = images[:: 1 + len(images) // _IMAGES_SAMPLED]
     scores = np.concatenate([[], *(one.priors(index).proposals.scores.max(1) for one, index in sample)])
     if not len(scores):
-        return 1.0
+        return splits[0].cache.variant.proposer.threshold
     is_high = scores > threshold_otsu(scores)
     middle = np.mean([group.mean() for group in (scores[is_high], scores[~is_high]) if len(group)])
-    return float(np.floor(100 * middle) / 100)  # rounded down, so that priors of one score all pass
+    scale = 10 ** (1 - np.floor(np.log10(middle)))
+    return float(np.floor(scale * middle) / scale)  # to two digits, and down, so that priors of one score all pass
 
 
 def sort_out(proposals: Proposals, threshold: float) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

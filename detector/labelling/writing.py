@@ -1,6 +1,7 @@
 """A new dataset of the same images, labelled by their priors."""
 
 import json
+import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from ...cache import PriorCache
 from ...cache.priors import Ring
-from ...configs.errors import DammError, SettingsError
+from ...configs.errors import CacheError, DammError, DatasetError, SettingsError
 from ...configs.spelling import suggest
 from ...pipeline.cached_split import CachedSplit
 from ...pipeline.datasets import Dataset, Sample
@@ -23,6 +24,8 @@ from ...pipeline.datasets.opening import MODEL_LABELLED
 from ...pipeline.progress import track
 from ..output_names import output_names
 from .choosing import choose_threshold, sort_out
+
+log = logging.getLogger(__name__)
 
 LABEL_FORMATS = ("coco", "yolo", "yolo-polygons")
 
@@ -63,7 +66,8 @@ def write_labels(
         raise SettingsError(f"There is no label format {to!r}. {suggest(to, LABEL_FORMATS)}")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise DammError(f"{out} is not empty, and may hold corrected labels. Give another --out.")
-    splits = {name: CachedSplit(dataset, name, cache) for name in ([split] if split else dataset.splits)}
+    dataset.require_outside(out)
+    splits = {split: CachedSplit(dataset, split, cache)} if split else _cached_splits(dataset, cache)
     threshold = choose_threshold(list(splits.values())) if threshold is None else threshold
     origin = f"Model-labelled by damm: priors {cache.variant.id} that score {threshold:g} or more."
 
@@ -76,6 +80,11 @@ def write_labels(
             else:
                 copies = _copied(images, draft / "images" / name, threshold)
                 objects += _write_yolo(draft / "labels" / name, copies, to == "yolo-polygons")
+        if not objects:
+            raise DatasetError(
+                f"No prior in {cache.folder} scores {threshold:g}, so every image would be labelled as empty. Look "
+                "at them with `damm inspect`, then try a lower --threshold or another --prompt."
+            )
         if to != "coco":
             description = {name: f"images/{name}" for name in splits} | {"names": dict(enumerate(dataset.classes))}
             (draft / "data.yaml").write_text(f"# {origin}\n{yaml.safe_dump(description, sort_keys=False)}")
@@ -87,6 +96,18 @@ def write_labels(
         shutil.rmtree(draft, ignore_errors=True)
     readable = np.concatenate([images.readable for images in splits.values()])
     return LabelSummary(out, threshold, int(readable.sum()), objects, int((~readable).sum()))
+
+
+def _cached_splits(dataset: Dataset, cache: PriorCache) -> dict[str, CachedSplit]:
+    splits = {}
+    for name in dataset.splits:
+        try:
+            splits[name] = CachedSplit(dataset, name, cache)
+        except CacheError as error:
+            if name != "test" or not splits:  # `damm run` makes no priors for the test split
+                raise
+            log.warning("The test split is left out: %s", error)
+    return splits
 
 
 def _copied(images: CachedSplit, folder: Path, threshold: float) -> Iterator[_Image]:

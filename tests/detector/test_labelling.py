@@ -11,7 +11,7 @@ from pycocotools.coco import COCO
 from toy_world import colour_priors, store, tiny_options, tiny_settings, write_dataset
 
 from damm.cache import Proposals, content_key
-from damm.configs.errors import DammError, DatasetError
+from damm.configs.errors import CacheError, DammError, DatasetError
 from damm.detector.checkpoint import load_model
 from damm.detector.labelling import label_with_priors, write_labels
 from damm.detector.labelling.choosing import sort_out
@@ -70,6 +70,43 @@ def test_corrected_labels_are_never_overwritten_and_a_broken_image_is_left_out(r
     for out in (tmp_path / "out", root):
         with pytest.raises(DammError, match="not empty"):
             write_labels(dataset, cache, out)
+
+
+def test_without_an_object_no_dataset_of_empty_images_is_written(dataset, cache, tmp_path):
+    with pytest.raises(DatasetError, match="labelled as empty"):
+        write_labels(dataset, cache, tmp_path / "new/out", threshold=1)
+    assert not list((tmp_path / "new").iterdir())
+
+
+def test_the_threshold_suits_a_proposer_whose_scores_are_all_low(root, dataset, tmp_path):
+    usual = exact_cache(tmp_path / "usual", root)
+    records = {key: usual[key] for key in usual.keys()}  # noqa: SIM118
+    for priors in records.values():
+        priors.proposals.scores[:] /= 100
+    summary = write_labels(dataset, store(tmp_path / "low", records), tmp_path / "out")
+    assert summary.objects == sum(len(split.labels) for split in dataset.splits.values())
+
+
+def test_labels_never_go_into_the_dataset_that_they_are_made_from(root, dataset, cache):
+    with pytest.raises(DammError, match="part of the dataset"):
+        write_labels(dataset, cache, root / "labelled")
+    assert not (root / "labelled").exists()
+
+
+@pytest.mark.parametrize("to", ["coco", "yolo"])
+def test_labels_in_a_doubled_folder_are_still_a_models(dataset, cache, tmp_path, to):
+    write_labels(dataset, cache, tmp_path / "out/out", to=to)
+    assert open_dataset(tmp_path / "out").split("val").model_labelled
+
+
+def test_a_test_split_that_damm_run_left_without_priors_is_left_out(root, cache, tmp_path, caplog):
+    labels = {"images": [{"id": 1, "file_name": "new.png"}]}
+    (root / "annotations/image_info_test.json").write_text(json.dumps(labels))
+    Image.new("RGB", (9, 9)).save(root / "new.png")
+    assert write_labels(open_dataset(root), cache, tmp_path / "out").images == 7
+    assert "The test split is left out" in caplog.text
+    with pytest.raises(CacheError, match="lacks 1 of the 1 test images"):
+        write_labels(open_dataset(root), cache, tmp_path / "test", split="test")
 
 
 def test_priors_are_sorted_into_objects_doubts_and_background():
