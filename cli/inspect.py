@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ..configs.errors import SettingsError
+from ..detector.run_files import run_folder_of
 from . import options
+from .evaluate import open_for_model
 from .output import describe_pictures, print_json
 
 if TYPE_CHECKING:
@@ -48,15 +50,18 @@ def inspect(
     from ..viewer import Inspection, Run, Server, describe, draw_pictures, write_copy
     from . import inputs
 
+    if run_folder_of(path):
+        raise SettingsError(f"{path} is a run. Name its dataset first: `damm inspect DATASET --model {path}`.")
     if not path.exists():
         inputs.open_dataset(path)  # names the real cause, rather than the cache that is missing because of it
     settings = inputs.read_settings(None, None, None, proposer=proposer, segmenter=segmenter)
     run = Run(model) if model else None
     priors = _open_priors(inputs.cache_folder(path, cache), settings, options.class_names(classes), variant, run)
-    if run and format is None and "-" in (run.card.dataset_format or ""):
-        format = run.card.dataset_format  # the same files read another way, such as CrowdHuman's visible boxes
-    names = run.card.classes if run else priors and priors.variant.classes
-    open_dataset = partial(inputs.open_dataset, path, classes=names, format=format, frame_step=frame_step)
+    if run:
+        open_dataset = partial(open_for_model, path, run.card, None, format=format, frame_step=frame_step)
+    else:
+        names = priors and priors.variant.classes
+        open_dataset = partial(inputs.open_dataset, path, classes=names, format=format, frame_step=frame_step)
 
     def open_inspection(limit: int | None) -> Inspection:
         return Inspection(open_dataset(limit=limit, masks=True), priors, run, split=split)
@@ -93,7 +98,9 @@ def _open_priors(
     from ..cache import PriorCache, choose_variant, list_variants
 
     if run and not variant:
-        variant = run.card.priors and run.card.priors.id
+        if run.card.priors is None:
+            return None
+        variant = run.card.priors.id
         if variant not in [one.id for one in list_variants(folder)]:
             log.info("%s does not hold priors of this run, so only the model is shown; see --cache.", folder)
             return None

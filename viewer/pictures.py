@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from ..cache import PriorCache, Priors
 from ..cache.files import published
-from ..configs.errors import CacheError, DammError, ImageError
+from ..configs.errors import CacheError, ImageError
 from ..detector.colours import class_colour
 from ..pipeline.cached_split import image_key, require_same_classes
 from ..pipeline.datasets import Dataset, Sample
@@ -50,12 +50,11 @@ def draw_pictures(
     require_same_classes(dataset, cache)
     chosen: dict[Path, tuple[Sample, str]] = {}
     for images in [dataset.split(split)] if split else dataset.splits.values():
+        dataset.require_outside(Path(out) / images.name)
         keys = track(map(image_key, images.paths), f"Looking in {images.name}", len(images))
         for index, key in islice(((index, key) for index, key in enumerate(keys) if key in cache), limit):
             sample = images[index]
             path = Path(out) / images.name / f"{sample.path.stem[:_MAX_STEM]}.priors.jpg"
-            if path.resolve().parent == sample.path.resolve().parent:
-                raise DammError(f"Pictures in {path.parent} would become part of the dataset. Give another --out.")
             if path in chosen:  # frames of different videos share names
                 path = path.with_stem(f"{index}-{path.stem}")
             chosen[path] = sample, key
@@ -93,13 +92,14 @@ def draw_priors(image: Image.Image, priors: Priors, classes: Sequence[str], thre
     polygons = priors.polygons.rings()
     shown = np.flatnonzero(scores >= threshold).tolist()[::-1]  # the best end up on top
 
-    for row in shown:
-        colour = class_colour(class_ids[row])
-        for ring in polygons[row]:
-            points = [(x, y) for x, y in (ring * scale - 0.5).tolist()]
-            if not priors.polygons.fallbacks[row]:
-                pen.polygon(points, fill=(*colour, 48))
-            pen.line([*points, points[0]], fill=colour, width=round(1.5 * unit), joint="curve")
+    rings = [(row, [(x, y) for x, y in (ring * scale - 0.5).tolist()]) for row in shown for ring in polygons[row]]
+    tint = Image.new("RGBA", picture.size)  # laid on once, as a pile of priors would hide the object under it
+    for row, points in rings:
+        if not priors.polygons.fallbacks[row]:
+            ImageDraw.Draw(tint).polygon(points, fill=(*class_colour(class_ids[row]), 48))
+    picture.paste(tint, mask=tint)
+    for row, points in rings:
+        pen.line([*points, points[0]], fill=class_colour(class_ids[row]), width=round(1.5 * unit), joint="curve")
 
     taken: list[shapely.Polygon] = []
 

@@ -18,7 +18,9 @@ class _Priors(msgspec.Struct):
     id: str
 
 
-class _Card(msgspec.Struct):
+class Card(msgspec.Struct):
+    """As much of a model's card as can be read without torch."""
+
     settings: dict[str, dict[str, Any]]
     classes: tuple[str, ...]
     dataset_format: str | None = None
@@ -26,7 +28,7 @@ class _Card(msgspec.Struct):
 
 
 class _Plan(msgspec.Struct):
-    card: _Card
+    card: Card
     steps: int
 
 

@@ -61,3 +61,15 @@ def test_a_finished_run_gets_its_report_but_never_in_place_of_the_users_file(run
     report.write_text("mine")
     assert (damm("train", run, *options)["report"], report.read_text()) == (None, "mine")
     assert "No report was written" in caplog.text
+
+
+def test_a_run_in_place_of_its_dataset_is_told_apart(run):
+    with pytest.raises(SettingsError, match="is a run"):
+        commands.damm("inspect", run.folder)
+
+
+def test_a_run_on_another_reading_of_a_format_is_shown_on_other_formats_too(run):
+    plan = json.loads((run.folder / "run.json").read_text())
+    plan["card"]["dataset_format"] = "crowdhuman-visible"
+    (run.folder / "run.json").write_text(json.dumps(plan))
+    assert damm("inspect", run, "--model", run.folder, "--json")["model"]["splits"]["val"]

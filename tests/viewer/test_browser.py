@@ -82,8 +82,8 @@ def test_a_polygon_lands_on_its_pixels_however_the_image_is_stored_zoomed_and_pa
 
     def patch_under_its_polygon():
         page.mouse.move(0, 0)
-        patch = bounds_of(canvas_pixels(page), BLUE)
-        assert bounds_of(canvas_pixels(page), YELLOW) is None
+        patch = bounds_of(bare := canvas_pixels(page), BLUE)
+        assert bounds_of(bare, YELLOW) is None
         page.keyboard.press("p")
         np.testing.assert_allclose(
             bounds_of(canvas_pixels(page), YELLOW), patch, atol=2
@@ -118,6 +118,7 @@ def test_the_overview(page, address_of, tmp_path):
     expect(page.locator(".advice")).to_contain_text("bus is never proposed")
     expect(page.locator("[data-slot=settings]")).to_contain_text("colours-a")
     expect(page.locator(".js-plotly-plot")).to_have_count(5)
+    expect(page.get_by_text("best F1")).to_have_count(1)
     expect(page.locator("tr.total .share")).to_have_text(["75%", "100%", "50%", "–", "50%", "100%", "25%", "–"])  # noqa: RUF001
     page.get_by_role("button", name="At the best threshold").click()
     expect(page.locator("tr.total .share").first).to_have_text("50%")
@@ -127,6 +128,12 @@ def test_the_overview(page, address_of, tmp_path):
     page.get_by_role("link", name="bus").click()
     expect_cards(page, "c")
     expect(page.locator("#error")).to_be_hidden()
+
+
+def test_without_a_hit_no_threshold_is_called_the_best(page, serve, tmp_path):
+    page.goto(serve(inspection_of(tmp_path, {"val/a.png": [Thing(SMALL)]})).address)
+    expect(page.locator("[data-slot=curve] .scatterlayer .trace").first).to_be_attached()
+    expect(page.get_by_text("best F1")).to_have_count(0)
 
 
 def test_the_gallery(page, address_of, tmp_path):
@@ -281,6 +288,7 @@ def test_the_report_opens_from_its_file(page, run):
     for slot, part, count in [
         ("classes", ".bars .point", 6),
         ("validation", ".scatterlayer .point", 4),
+        ("losses", ".scatterlayer .trace:last-child .point", 1),
         ("curves", ".scatterlayer .trace", 2),
         ("confusion", ".heatmaplayer image", 1),
     ]:

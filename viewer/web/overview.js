@@ -36,7 +36,7 @@ function statCards(figures) {
     stat(
       "Precision",
       percent(figures.precision, 1),
-      later || `${percent(best.precision)} from a score of ${fixed(best.threshold, 2)}`,
+      later || (figures.priors ? `${percent(best.precision)} from a score of ${fixed(best.threshold, 2)}` : "no priors"),
     ),
     stat(
       "Mask quality",
@@ -158,7 +158,7 @@ function plotPriors(slots, figures, atBest) {
     ? ["This needs labels.", "This needs labels with masks."]
     : Array(2).fill("Opening the dataset…");
   const bySize = (atBest ? figures.best : figures)?.by_size;
-  const threshold = figures.best?.threshold;
+  const [threshold, hasBest] = [figures.best?.threshold, figures.recall > 0];
   const histogram = (slot, counts, place, xaxis, otherwise, color) => {
     const bars = {
       type: "bar",
@@ -182,6 +182,7 @@ function plotPriors(slots, figures, atBest) {
         shapes: [
           {
             type: "line",
+            visible: hasBest,
             x0: threshold,
             x1: threshold,
             yref: "paper",
@@ -190,7 +191,18 @@ function plotPriors(slots, figures, atBest) {
             line: { color: "#939eae", width: 1, dash: "dot" },
           },
         ],
-        annotations: [{ x: threshold, y: 1, yref: "paper", yanchor: "bottom", text: "best F1", showarrow: false }],
+        annotations: [
+          {
+            visible: hasBest,
+            x: threshold,
+            y: 1,
+            yref: "paper",
+            xanchor: threshold > 0.8 ? "right" : "left",
+            yanchor: "top",
+            text: "best F1",
+            showarrow: false,
+          },
+        ],
       },
       noLabels,
     ),

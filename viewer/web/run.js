@@ -48,6 +48,7 @@ function plotCurves(slot, curves, group, style) {
     y: curves[tag].values,
     hovertemplate: "%{y:.3g}",
     ...style(tag.slice(group.length + 1)),
+    ...(curves[tag].steps.length === 1 && { mode: "markers" }), // a line through one point shows nothing
   });
   return plot(
     slot,
