@@ -9,10 +9,12 @@ from ..configs.errors import DatasetError, SettingsError
 from ..configs.spelling import same_names
 from . import options
 from .output import print_json
+from .terminal import escaped
 
 if TYPE_CHECKING:
     from ..detector.checkpoint import ModelCard
     from ..pipeline.datasets import Dataset
+    from ..viewer.runs import Card
 
 log = logging.getLogger(__name__)
 
@@ -103,11 +105,11 @@ def evaluate(
     if as_json:
         print_json(done.scores.as_json() if done.scores else {"images": len(images)})
     elif done.scores:
-        print(f"{subject}\nSplit: {split}, read as {dataset.format}")
+        print(f"{escaped(subject)}\nSplit: {split}, read as {dataset.format}")
         print_scores(done.scores)
 
 
-def open_for_model(path: Path, card: "ModelCard", names: list[str] | None, **reading: Any) -> "Dataset":
+def open_for_model(path: Path, card: "ModelCard | Card", names: list[str] | None, **reading: Any) -> "Dataset":
     """With the model's classes, unless `names` are others."""
     from .inputs import open_dataset
 

@@ -19,6 +19,7 @@ from .predict import predict
 from .profile import profile
 from .run import run
 from .stopping import Stopped, stop_on_signals
+from .terminal import escaped
 from .train import train
 
 app = typer.Typer(
@@ -41,8 +42,7 @@ class _Messages(logging.Handler):
 def _say(message: str) -> None:
     from ..pipeline.progress import stderr
 
-    # File and class names must not steer the terminal.
-    stderr.print("".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in message))
+    stderr.print("\n".join(map(escaped, message.split("\n"))))
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..cache import PriorCache, Variant, list_variants
 from ..cache.files import write_whole
-from ..configs.errors import CacheError, ModelError, SettingsError, first_line
+from ..configs.errors import CacheError, ModelError, SettingsError, first_line, refuse_newer
 from ..configs.settings import ModelSettings, Section
 from ..configs.settings.budget import TRAINED
 from .metrics.thresholds import UNTUNED_THRESHOLD
@@ -114,8 +114,7 @@ def read_checkpoint(source: Path | str) -> tuple[ModelCard, dict[str, Tensor]]:
         raise ModelError(f"There is no {path}. Give a finished run's folder; the same command continues a stopped run.")
     with _explaining_damage(source), safe_open(path, "pt") as file:
         fields = json.loads((file.metadata() or {})["damm"])
-        if fields["format_version"] > FORMAT_VERSION:
-            raise ModelError(f"{path} was written by a newer damm. Upgrade to read it.")
+        refuse_newer(fields, FORMAT_VERSION, path, ModelError)
         return ModelCard.model_validate(fields), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.special import logit
 from torch import Tensor
 
-from ...configs.errors import DammError, ModelError, SettingsError, first_line
+from ...configs.errors import DammError, ModelError, SettingsError, first_line, refuse_newer
 from ...configs.settings import MachineSettings
 from ...pipeline.hardware import find_hardware
 from ..checkpoint import FORMAT_VERSION, ModelCard
@@ -101,8 +101,7 @@ def _read_card(model: onnx.ModelProto, name: str) -> ModelCard:
     if CARD_KEY not in stated:
         raise ValueError("it lacks damm's metadata")
     fields = json.loads(stated[CARD_KEY])
-    if fields["format_version"] > FORMAT_VERSION:
-        raise ModelError(f"{name} was written by a newer damm. Upgrade to read it.")
+    refuse_newer(fields, FORMAT_VERSION, name, ModelError)
     return ModelCard.model_validate(fields)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ...cache.files import published, write_whole
-from ...configs.errors import RunError, first_line
+from ...configs.errors import RunError, first_line, refuse_newer
 from ..checkpoint import FILE_NAME
 from ..inference import SplitDetections
 from ..metrics import Detections
@@ -55,8 +55,7 @@ class RunFolder:
             return None
         try:
             fields = json.loads(self.plan.read_bytes())
-            if fields["format_version"] > FORMAT_VERSION:
-                raise RunError(f"{self.plan} was written by a newer damm. Upgrade to continue it.")
+            refuse_newer(fields, FORMAT_VERSION, self.plan, RunError)
             plan = Plan.model_validate(fields)
             changes = request.changes_since(plan.request)
         except (ValueError, KeyError, TypeError):

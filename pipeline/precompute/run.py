@@ -88,7 +88,11 @@ def precompute(dataset: Dataset, settings: Settings, cache: Path | str | None = 
     proposed = {class_id for share in shares for class_id in share[3]}
     unproposed = [name for class_id, name in enumerate(variant.classes) if class_id not in proposed]
     if unproposed and computed + reused and ranks.is_first:
-        log.warning("No priors for: %s. The detector learns these from the labels alone.", ", ".join(unproposed))
+        log.warning(
+            "No priors for: %s. The detector learns these from the labels alone. "
+            "Plainer words in --prompt, or a lower --threshold, may find them.",
+            ", ".join(unproposed),
+        )
     counts = len(images.paths), computed, reused, len(images.paths) - computed - reused, priors
     return PrecomputeSummary(PriorCache(folder, variant), *counts, unproposed, time.monotonic() - started, ranks.own)
 
