@@ -53,6 +53,7 @@ def training(case: Case, tuned: bool = False, compile: bool = False) -> Contende
     if compile:  # the rest is matching and Python loops over the labels, which would only break graphs
         for part in (model.model.backbone, model.model.encoder, model.model.decoder):
             part.compile()
+        model.model.encoder.aifi.eval()  # it has no dropout, and its check for infinities would break the graph
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, 1e-7, fused=True)  # its Trainer's default too
     scaler = torch.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ...configs.settings import DecoderSettings
 from .layers import Linear, attend, in_float32, sine_encoding, split_heads, zeroed
-from .sampling import DeformableAttention, bilinear_taps, weighted_rows
+from .sampling import DeformableAttention, Taps, bilinear_taps, sampled_products
 from .tokens import LEVELS, Memory
 
 KEY_WIDTH = 16
@@ -32,7 +32,7 @@ class SampledAttention(DeformableAttention):
         points = torch.addcmul(centres, offsets.movedim(-1, 0).contiguous(), sides)
         taps = bilinear_taps(points, memory.sizes, memory.features.shape[1])
         if self.streams is not None and memory.keys is not None:
-            logits = logits + self.streams(semantic, spatial, weighted_rows(memory.keys, *taps), offsets)
+            logits = logits + self.streams(semantic, spatial, memory.keys, taps, offsets)
 
         weights = (taps.weights * logits.softmax(-1)[..., None]).flatten(-2)
         read = self.project_then_sample if self.training else self.sample_then_project
@@ -55,16 +55,15 @@ class DualStream(nn.Module):
         self.register_buffer("rates", torch.block_diag(rates, rates).T.repeat(2, 1), persistent=False)
         self.register_buffer("phases", math.pi / 2 * (torch.arange(KEY_WIDTH) >= KEY_WIDTH // 2), persistent=False)
 
-    def forward(self, semantic: Tensor, spatial: Tensor, semantic_keys: Tensor, offsets: Tensor) -> Tensor:
-        """[B, Q, D] halves, [B, Q, H, S, KEY_WIDTH] keys and [B, Q, H, S, 2] offsets -> [B, Q, H, S] logits."""
-        by_head = (-1, 1, KEY_WIDTH)
-        semantic = self.semantic_query(semantic).float().unflatten(-1, by_head)
-        spatial = self.spatial_query(spatial).float().unflatten(-1, by_head)
+    def forward(self, semantic: Tensor, spatial: Tensor, keys: Tensor, taps: Taps, offsets: Tensor) -> Tensor:
+        """[B, Q, D] halves, [B, T, KEY_WIDTH] semantic keys and [B, Q, H, S, 2] offsets -> [B, Q, H, S] logits."""
+        semantic = self.semantic_query(semantic).float().unflatten(-1, (-1, KEY_WIDTH))
+        spatial = self.spatial_query(spatial).float().unflatten(-1, (-1, KEY_WIDTH))
         with in_float32(offsets):
             waves = functional.linear(offsets.detach(), self.rates, self.phases).sin_()
-            logits = (semantic * semantic_keys).addcmul_(spatial, waves).sum(-1).unflatten(-1, (LEVELS, -1))
-            by_level = functional.linear(spatial[..., 0, :], self.level_keys[:, 0])  # the rest of p_k
-            return (logits + by_level[..., None]).flatten(-2) / math.sqrt(2 * KEY_WIDTH)
+            logits = sampled_products(keys, taps, semantic) + (spatial[..., None, :] * waves).sum(-1)
+            by_level = functional.linear(spatial, self.level_keys[:, 0])  # the rest of p_k
+            return (logits.unflatten(-1, (LEVELS, -1)) + by_level[..., None]).flatten(-2) / math.sqrt(2 * KEY_WIDTH)
 
 
 class DenseAttention(nn.Module):

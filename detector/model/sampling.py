@@ -12,7 +12,7 @@ from torch.nn import functional
 from .layers import Linear, in_float32, zeroed
 from .tokens import LEVELS, first_tokens
 
-_MOST_GATHERED = 2**23  # numbers for each image
+_MOST_GATHERED = 2**21  # numbers for each image; more would leave a processor's cache
 
 
 class Taps(NamedTuple):
@@ -55,7 +55,8 @@ class DeformableAttention(nn.Module):
     def sample_then_project(self, features: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
         """The same, at a cost that follows the queries rather than the map."""
         pooled = weighted_rows(features, rows, weights)  # [B, Q, H, D]
-        values = torch.einsum("bqhd,hed->bqhe", pooled, self.value.weight.unflatten(0, (self.heads, -1)))
+        values = pooled.flatten(0, 1).transpose(0, 1) @ self.value.weight.unflatten(0, (self.heads, -1)).mT
+        values = values.transpose(0, 1).unflatten(0, rows.shape[:2])  # not einsum, which onnxruntime runs slowly
         # A point outside the map reads zeros, bias included.
         return (values + weights.sum(-1, keepdim=True) * self.value.bias.view(self.heads, -1)).flatten(2)
 
@@ -97,6 +98,15 @@ def weighted_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     return sums.view(*rows.shape[:-1], -1)
 
 
+def sampled_products(table: Tensor, taps: Taps, queries: Tensor) -> Tensor:
+    """[B, T, K] table and [B, Q, H, K] queries -> [B, Q, H, S] each query times what its points sample."""
+    if not torch.compiler.is_exporting():
+        return (weighted_rows(table, *taps) * queries[..., None, :]).sum(-1)
+    # One small matrix product for each head, rather than a tiny one for each point.
+    products = functional.embedding(taps.rows.flatten(-2), table.flatten(0, 1)) @ queries[..., None]
+    return (products.view_as(taps.weights) * taps.weights).sum(-1)
+
+
 class _TableGradient(torch.autograd.Function):
     """The sums are a sparse matrix times the table. scipy transposes that without the sort that torch needs."""
 
@@ -119,5 +129,5 @@ def _gathered_sums(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     step = max(1, _MOST_GATHERED // (math.prod(rows.shape[2:]) * table.shape[1]))
     pieces = zip(rows.split(step, 1), weights.split(step, 1), strict=True)
     return torch.cat(
-        [(shares[..., None, :] @ functional.embedding(some, table))[..., 0, :] for some, shares in pieces], 1
+        [(shares[..., None, :] @ functional.embedding(some, table)).squeeze(-2) for some, shares in pieces], 1
     )
