@@ -31,7 +31,7 @@ Init = Annotated[str | None, Option("--init", metavar="MODEL", help="Start from 
 Budget = Annotated[
     str | None, Option("--budget", metavar="BUDGET", help="How much of the decoder runs: full, 0.5, score=0.05, ...")
 ]
-Device = Annotated[str | None, Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:N; a GPU if there is one.")]
+Device = Annotated[str | None, Option("--device", metavar="DEVICE", help="cpu, cuda or cuda:0,cuda:2; GPUs if any.")]
 
 
 def class_names(classes: str | None) -> list[str] | None:

@@ -14,13 +14,14 @@ from PIL import Image
 
 from ...configs.errors import DatasetError, ImageError, SettingsError
 from ...pipeline.datasets import Split, load_image
+from ...pipeline.datasets.folders import require_outside
 from ...pipeline.datasets.videos import read_video
 from ...pipeline.progress import ProgressBar, track
 from .carrying import follow
 from .costs import Costs
 from .detector import Detector
-from .outputs import Outputs, writing
-from .sources import Input, find_inputs
+from .outputs import KINDS, Outputs, writing
+from .sources import Input, find_inputs, searched_folders
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,10 @@ def predict(
     """Writes the detections in images, folders, glob patterns, videos or a split. An unreadable file is named."""
     if refresh < 1:
         raise SettingsError(f"--refresh is {refresh}, but must be at least 1.")
-    inputs, failures = find_inputs([source] if isinstance(source, str | os.PathLike) else source), []
+    source = [source] if isinstance(source, str | os.PathLike) else source
+    inputs, failures = find_inputs(source), []
+    if "drawn" in save:
+        require_outside(Path(out, KINDS["drawn"]), searched_folders(source))
     with writing(Path(out), save, detector, polygons) as outputs:
         _images(detector, [one for one in inputs if not one.is_video][:limit], outputs, failures)
         for video in (one for one in inputs if one.is_video):

@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +12,7 @@ from ...configs.errors import DatasetError
 from ...pipeline.datasets import Split
 from ...pipeline.datasets.assembly import image_ids
 from ...pipeline.datasets.drafts import DraftImage
-from ...pipeline.datasets.folders import Folder
+from ...pipeline.datasets.folders import OUTPUT_FOLDER, Folder, is_read_with
 from ...pipeline.datasets.images import IMAGE_SUFFIXES
 from ...pipeline.datasets.videos import VIDEO_SUFFIXES
 from ..output_names import output_names
@@ -53,6 +54,18 @@ def find_inputs(source: Split | Sequence[str | os.PathLike[str]]) -> list[Input]
     ]
 
 
+def searched_folders(source: Split | Sequence[str | os.PathLike[str]]) -> set[Path]:
+    """Those in which a new picture would be among the inputs the next time."""
+    if isinstance(source, Split):
+        return {Path(path).parent for path in source.paths.tolist()}
+    paths = [Path(os.path.expanduser(one)) for one in source]  # noqa: PTH111
+    return {path if path.is_dir() else _start_of(path) for path in paths if path.is_dir() or "**" in path.parts}
+
+
+def _start_of(pattern: Path) -> Path:
+    return Path(*takewhile(lambda part: not glob.has_magic(part), pattern.parts))
+
+
 def _files(source: str | os.PathLike[str]) -> list[Path]:
     path = Path(os.path.expanduser(source))  # noqa: PTH111
     if path.is_file():
@@ -62,6 +75,8 @@ def _files(source: str | os.PathLike[str]) -> list[Path]:
     else:
         matches = map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
         found = [match for match in matches if match.suffix.lower() in _SUFFIXES]
+        if is_read_with(OUTPUT_FOLDER.parent, _start_of(path)):  # it starts above our own drawn pictures
+            found = [match for match in found if not is_read_with(match, OUTPUT_FOLDER)]
     if not found:
         problem = "holds no image or video" if path.is_dir() else "is no file or folder, and matches no image or video"
         raise DatasetError(f"{source} {problem}. Give an image, a video, a folder or a pattern such as 'cam/*.jpg'.")

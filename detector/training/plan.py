@@ -18,6 +18,7 @@ from ...pipeline.hardware import find_hardware
 from ..checkpoint import ModelCard
 from ..init import Init, starting_backbone
 from ..inputs.loading import load_ahead
+from ..labelling import without_prior_inputs
 from ..model.backbone import Backbone
 from ..team import Team
 from .augment import TrainingBatches
@@ -94,6 +95,9 @@ def make_plan(request: Request, settings: Settings, dataset: Dataset, images: Ca
     usable = images.split.take(np.flatnonzero(images.readable))
     if not (usable.labels.kinds == Kind.OBJECT).any():
         raise DatasetError(f"{dataset.root} has no readable training image with an object. See `damm check`.")
+    if settings.queries.use_priors and not any(len(images.priors(one)) for one in np.flatnonzero(images.readable)):
+        log.warning("No training image has a prior, so this detector takes none. `damm inspect` has advice.")
+        settings = without_prior_inputs(settings)
     variant = images.cache.variant if settings.queries.use_priors else None
     if settings.train.init is not None:
         settings = Init.open(settings.train.init).shape(settings, variant)

@@ -105,8 +105,9 @@ def train(
 
     plan, found = folder.stored_plan(job.request), folder.load_detections()
     assert plan is not None
+    has_priors = plan.card.priors is not None
     if ranks.is_first:
-        restore_traces(folder.path, held_out, found if cache else replace(found, with_priors=[]), settings.machine)
-    alone = None if cache is None else job.score(held_out, prior_detections(held_out), protocol)
+        restore_traces(folder.path, held_out, found if has_priors else replace(found, with_priors=[]), settings.machine)
+    alone = job.score(held_out, prior_detections(held_out), protocol) if has_priors else None
     rows = (job.score(held_out, one, protocol) for one in (found.with_priors, found.without_priors))
     return RunSummary(folder.path, plan.steps, alone, *rows, dataset=dataset, rank=ranks.own)

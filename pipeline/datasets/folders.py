@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from ...configs.errors import DatasetError
+from ...configs.errors import DammError, DatasetError
 from .limits import MAX_FOLDER_DEPTH, SEARCH_DEPTH
 
 OUTPUT_FOLDER = Path("runs")
@@ -38,6 +38,21 @@ def split_named(*names: str) -> str | None:
     """The split that the last word to name one stands for, as in `instances_val2017` or `DETRAC-Test-XML`."""
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", " ".join(names))
     return next((_SPLIT_OF_WORD[word] for word in map(str.lower, reversed(words)) if word in _SPLIT_OF_WORD), None)
+
+
+def is_read_with(path: Path, folder: Path) -> bool:
+    """Whether a search of `folder` reaches `path`. It passes our own output folder by."""
+    path, folder, unread = path.resolve(), folder.resolve(), OUTPUT_FOLDER.resolve()
+    return path.is_relative_to(folder) and (folder.is_relative_to(unread) or not path.is_relative_to(unread))
+
+
+def require_outside(out: Path, folders: Iterable[Path]) -> None:
+    for folder in folders:
+        if is_read_with(out, folder):
+            raise DammError(
+                f"Files in {out} would become part of the dataset in {folder.resolve()}. "
+                f"Give an --out outside it, or under {OUTPUT_FOLDER}/."
+            )
 
 
 class Folder:

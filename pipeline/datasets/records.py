@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ...configs.errors import DammError, DatasetError, ImageError
+from ...configs.errors import DatasetError, ImageError
 from ..boxes import box_areas
-from .folders import OUTPUT_FOLDER
+from .folders import require_outside
 from .images import Header, load_image
 from .problems import Problem
 
@@ -160,11 +160,4 @@ class Dataset:
         """Images or labels that were written where the readers look would be trained on, and scored, the next time."""
         paths = (path for split in self.splits.values() for path in split.paths.tolist())
         folders = () if self.is_one_file else (self.root, *{path.rpartition(os.sep)[0] for path in paths})
-        target, unread = out.resolve(), OUTPUT_FOLDER.resolve()
-        for folder in (Path(one).resolve() for one in folders):
-            is_skipped = target.is_relative_to(unread) and not folder.is_relative_to(unread)
-            if target.is_relative_to(folder) and not is_skipped:
-                raise DammError(
-                    f"Files in {out} would become part of the dataset in {folder}. "
-                    f"Give an --out outside it, or under {OUTPUT_FOLDER}/."
-                )
+        require_outside(out, map(Path, folders))

@@ -127,3 +127,5 @@ def _store(
             if meter and bar.remaining is not None and time.monotonic() - started >= report_after:
                 report_after *= 4
                 log.info("After %d images, %s to go. %s", meter.images, bar.remaining, meter.describe())
+    if meter and meter.images:
+        log.info("Of the %d images just computed: %s", meter.images, meter.describe())

@@ -183,6 +183,26 @@ def test_nothing_is_overwritten(run, tmp_path, monkeypatch):
     assert before == {path: content_key(path) for path in tmp_path.rglob("*.*")}
 
 
+def test_drawn_pictures_never_become_inputs(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(run.dataset.split("val")[0].path, tmp_path)
+    options = ["--model", run.folder, "--priors", "none"]
+    for source in (".", "**/*.*g"):
+        assert damm_json("predict", source, *options)["images"] == 1
+        with pytest.raises(DammError, match="--out outside it"):
+            damm_json("predict", source, *options, "--out", "found")
+    assert damm_json("predict", "runs/predict/*/drawn/*.jpg", *options)["images"] == 2
+    assert damm_json("predict", ".", *options, "--out", "found", "--save", "csv")["images"] == 1
+
+
+def test_a_lower_precision_finds_the_same_objects(run):
+    path, options = run.dataset.split("val")[0].path, {"cache": run.cache.folder, "threshold": 0.15}
+    exact, lowered = (Detector(run.folder, precision=one, **options)(path) for one in ("float32", "bfloat16"))
+    assert 0 < np.abs(exact.boxes - lowered.boxes).max() < 0.5
+    with pytest.raises(DammError, match="Did you mean 'bfloat16'"):
+        Detector(run.folder, precision="bfloat1")
+
+
 def test_a_stopped_run_keeps_its_part_aside(run, tmp_path, monkeypatch):
     detector, paths = Detector(run.folder), [sample.path for sample in run.dataset.split("val")]
     picture().save(tmp_path / "new.png")

@@ -9,12 +9,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from toy_world import fill_cache, tiny_settings, write_dataset
+from toy_world import fill_cache, store, tiny_settings, write_dataset
 
+from damm.cache import content_key
 from damm.cache.files import locked
 from damm.configs.errors import CacheError, DammError, ModelError, RunError
 from damm.detector.checkpoint import load_model
 from damm.detector.evaluation import evaluate
+from damm.detector.inputs.uncached import no_priors
 from damm.detector.model.network import Network
 from damm.detector.training import gradients, plan, train
 from damm.detector.training.trainer import Trainer
@@ -129,6 +131,13 @@ def test_a_cached_image_labelled_at_another_size_is_skipped(root, cache, tmp_pat
     path.write_text(json.dumps(labels))
     assert train(open_dataset(root), cache, tiny_settings(), tmp_path / "run").steps == 4
     assert "2.png: is 128x96 pixels" in caplog.text
+
+
+def test_a_cache_without_any_prior_gives_a_model_that_takes_none(dataset, root, tmp_path):
+    empty = store(tmp_path / "empty", dict.fromkeys(map(content_key, root.rglob("*.png")), no_priors(2, 8)))
+    summary = train(dataset, empty, tiny_settings(), tmp_path / "run")
+    assert summary.priors_alone is None and load_model(summary.folder).card.priors is None
+    assert train(dataset, empty, tiny_settings(), tmp_path / "run") == summary
 
 
 def test_a_run_folder_is_locked(dataset, cache, tmp_path):

@@ -62,7 +62,7 @@ def test_the_counter_sees_each_kind_of_read():
         assert reads
 
 
-def test_three_graphs_serve_any_crowd(batch):
+def test_three_graphs_serve_any_crowd():
     torch.compiler.reset()
     plain, compiled, counter = trainer_of(), trainer_of(), CompileCounter()
     compiled.backpropagate.compile(whole=True, backend=counter, fullgraph=True)
@@ -72,6 +72,9 @@ def test_three_graphs_serve_any_crowd(batch):
         [scene(4, objects=[])] * 2,
     ):
         assert_same_gradients(*(gradients_of(one, collate(scenes)) for one in (compiled, plain)))
+    later = trainer_of()  # as after the timing of --minutes
+    later.backpropagate.compile(whole=True, backend=counter, fullgraph=True)
+    later.train_on(collate(scenes))
     assert counter.frame_count == 3
 
 

@@ -145,6 +145,7 @@ def test_a_long_run_reports_its_recall_and_the_time_to_go(fill, monkeypatch, cap
     with caplog.at_level("INFO", "damm"):
         fill(limit=1)
     assert re.search(r"After 2 images, \d+:\d\d:\d\d to go. Recall at IoU 0.5: \w+ \d+% of \d", caplog.text)
+    assert "Of the 2 images just computed: Recall" in caplog.text
 
 
 def test_recall_counts_objects_that_a_prior_of_their_class_covers(dataset):
