@@ -105,9 +105,11 @@ class DecoderLayer(nn.Module):
     def forward(self, queries: Queries, position: Tensor, hidden: Tensor, memory: Memory) -> Tensor:
         """[B, Q, D] the queries' next state (Eq. 6), from the [B, Q, D] encoding of their boxes."""
         boxes, spatial = queries.boxes.detach(), position + queries.spatial
-        bias = torch.where(hidden, -math.inf, 0.0)[:, None]
+        dtype = position.dtype  # autocast's, in which the attention would take its bias anyway
+        bias = torch.where(hidden, -math.inf, 0.0).to(dtype)[:, None]
         if self.overlap_slopes is not None:
-            bias = torch.addcmul(bias, self.overlap_slopes, iou(boxes[:, :, None], boxes[:, None])[:, None])
+            overlaps = iou(boxes[:, :, None], boxes[:, None]).to(dtype)[:, None]
+            bias = torch.addcmul(bias, self.overlap_slopes.to(dtype), overlaps)
         state = self.self_norm(queries.state + self.self_attention(queries.state, spatial, bias))
 
         semantic = queries.semantic if self.fusion == "none" else state

@@ -12,7 +12,7 @@ from torch.nn import functional
 from .layers import Linear, in_float32, zeroed
 from .tokens import LEVELS, first_tokens
 
-_MOST_GATHERED = 2**21  # numbers for each image; more would leave a processor's cache
+_MOST_GATHERED = 2**20  # numbers for each image; more would leave a processor's cache
 
 
 class Taps(NamedTuple):
