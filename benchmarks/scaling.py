@@ -60,9 +60,7 @@ def main(
         times.append(clock(trainer.hardware.device) - started)
     step_ms = statistics.median(times[WARM_UP_STEPS:])
     workers = canvas_ms * plan.batch_size / step_ms
-    print(
-        f"A step of {plan.batch_size} takes {step_ms:.0f} ms, and keeps {workers:.1f} loading cores busy."
-    )
+    print(f"A step of {plan.batch_size} takes {step_ms:.0f} ms, and keeps {workers:.1f} loading cores busy.")
     print(f"Predicted speed-up at {', '.join(map(str, RANKS))} ranks, each with such a batch:")
     for name, speed in LINKS.items():
         speed_ups = (ranks * step_ms / (step_ms + 2 * (1 - 1 / ranks) * megabytes / speed) for ranks in RANKS)

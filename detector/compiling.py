@@ -2,8 +2,6 @@
 
 import logging
 
-import torch
-
 from ..configs.errors import first_line
 
 log = logging.getLogger(__name__)
@@ -11,6 +9,8 @@ log = logging.getLogger(__name__)
 
 def is_compiler_failure(error: RuntimeError) -> bool:
     """Says so, if it is. Inductor needs a C compiler, and Triton a recent GPU."""
-    if failed := isinstance(error, torch._dynamo.exc.TorchDynamoException):
+    from torch._dynamo.exc import TorchDynamoException  # loaded by now, and slow to load otherwise
+
+    if failed := isinstance(error, TorchDynamoException):
         log.warning("torch.compile failed (%s). Going on without it, more slowly.", first_line(error))
     return failed

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor
-from torch.distributed import PrefixStore
+from torch.distributed import PrefixStore  # pyright: ignore[reportPrivateImportUsage]
 
 from ..pipeline.hardware import is_out_of_memory
 from ..pipeline.ranks import PATIENCE, Ranks, lost_ranks
@@ -55,7 +55,7 @@ class Team:
 
 def copy_all(vectors: list[Tensor], joined: Tensor) -> None:
     """Undoes `torch.cat`, in place and in one kernel."""
-    torch._foreach_copy_(vectors, joined.split([len(one) for one in vectors]))
+    torch._foreach_copy_(vectors, joined.split([len(one) for one in vectors]))  # pyright: ignore[reportPrivateImportUsage]
 
 
 def _join(ranks: Ranks, device: torch.device) -> None:

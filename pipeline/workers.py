@@ -20,7 +20,8 @@ import torch
 
 from ..configs.errors import DammError
 
-Job, Reply = TypeVar("Job"), TypeVar("Reply")
+Job = TypeVar("Job")
+Reply = TypeVar("Reply")
 
 # A terminal or Slurm signals the workers too, but stopping is up to the parent. This comes before the slow imports.
 _IGNORE_SIGNALS = "from signal import *; signal(SIGINT, SIG_IGN); signal(SIGTERM, SIG_IGN)"
@@ -106,7 +107,7 @@ def serve() -> None:
         threading.Thread(target=_end_with_parent, daemon=True).start()
         logger = logging.getLogger("damm")
         logger.setLevel(logging.INFO if is_first else logging.ERROR)
-        logger.addHandler(QueueHandler(SimpleNamespace(put_nowait=reply)))
+        logger.addHandler(QueueHandler(cast(Any, SimpleNamespace(put_nowait=reply))))
         try:
             for message in work(job):
                 reply(message)

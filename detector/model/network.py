@@ -14,7 +14,7 @@ from .deformable_encoder import DeformableEncoder
 from .denoising import DenoisingQueries
 from .encoder import HybridEncoder
 from .layers import Linear
-from .queries import LearnedQueries, PriorQueries, Queries, SelectedQueries
+from .queries import LearnedQueries, PriorQueries, Queries, SelectedQueries, share_places
 from .records import Answers, Outputs, PriorBatch, QueryKind, Targets, TokenPredictions
 from .tokens import Memory
 
@@ -25,7 +25,7 @@ class Network(nn.Module):
     def __init__(self, settings: ModelSettings, classes: int, embedding_width: int) -> None:
         super().__init__()
         queries, decoder = settings.queries, settings.decoder
-        self.prior_count = queries.prior_count
+        self.prior_count, self._yielding = queries.prior_count, queries.yielding
         self._trained_budget, self.inference_budget = map(decoder.read_budget, (TRAINED, decoder.budget or TRAINED))
         self.backbone = Backbone(settings.backbone, settings.input.size)
         self.encoder = _ENCODERS[settings.encoder.kind](self.backbone.channels, decoder.width, settings.encoder)
@@ -82,7 +82,7 @@ class Network(nn.Module):
             groups.append(self.prior_queries(priors, targets.seeds if targets else None))
         if self.selected_queries is not None:
             selected, tokens = self.selected_queries(memory, share, targets)
-            groups.append(selected)
+            groups = [share_places(groups[0], selected, self._yielding) if groups else selected]
         if self.learned_queries is not None:
             groups.append(self.learned_queries(memory.features.shape[0]))
         return Queries.join(groups), tokens

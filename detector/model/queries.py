@@ -44,6 +44,25 @@ class Queries(NamedTuple):
         return type(self)(*(take(column, rows) for column in self))
 
 
+def share_places(priors: Queries, selected: Queries, yielding: float) -> Queries:
+    """Joins them. Each prior takes the place of the worst selected query that is left, up to a share of those.
+
+    So priors cost little time, and an image's pool does not depend on how its batch is padded.
+    """
+    count = selected.kinds.shape[1]
+    shared = min(priors.kinds.shape[1], int(yielding * count))
+    if not shared:
+        return Queries.join([priors, selected])
+    is_prior = priors.kinds[:, :shared] != QueryKind.PADDING
+
+    def join(own: Tensor, other: Tensor) -> Tensor:
+        chosen = is_prior if own.ndim == 2 else is_prior[..., None]
+        contested = torch.where(chosen, own[:, :shared], other[:, count - shared :].flip(1))
+        return torch.cat([contested, own[:, shared:], other[:, : count - shared]], 1)
+
+    return Queries(*(join(*columns) for columns in zip(priors, selected, strict=True)))
+
+
 class PriorQueries(nn.Module):
     """One query per prior: its embedding is the semantic half (Eq. 1), and its polygon the spatial one (Eq. 2)."""
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,18 +29,17 @@ class Backpropagation:
     def __init__(self, network: Network, settings: TrainSettings, hardware: Hardware, scaler: torch.GradScaler) -> None:
         self._network, self._settings, self._hardware = fold_fixed_norms(network), settings, hardware
         self._scaler, self._pass_size = scaler, hardware.pass_size
-        self._use_compiler(False)
+        self._use_plain_parts()
 
-    def compile(self, whole: bool, **options: object) -> None:
+    def _use_plain_parts(self) -> None:
+        self._encode, self._predict, self._weigh = self._network.encode, self._decode, compute_losses
+        self._is_compiled = self._is_padded = False
+
+    def compile(self, whole: bool, **options: Any) -> None:
         """Unless `whole`, the backbone and the encoder alone, as the decoder's shapes then need no padding."""
-        self._use_compiler(True, whole, **options)
-
-    def _use_compiler(self, wanted: bool, whole: bool = False, **options: object) -> None:
-        self._is_compiled, self._is_padded = wanted, whole
-        self._encode, self._predict, self._weigh = (
-            torch.compile(part, **options) if compiled else part  # pyright: ignore
-            for part, compiled in ((self._network.encode, wanted), (self._decode, whole), (compute_losses, whole))
-        )
+        self._encode, self._is_compiled, self._is_padded = torch.compile(self._encode, **options), True, whole
+        if whole:
+            self._predict, self._weigh = torch.compile(self._predict, **options), torch.compile(self._weigh, **options)
 
     def __call__(self, batch: Batch, counts: Tensor) -> dict[str, Tensor]:
         """Leaves the gradients on the parameters, and gives the losses. `counts` are those of the whole step."""
@@ -57,7 +57,7 @@ class Backpropagation:
                     self._pass_size = math.ceil(size / 2)
                     log.info("Memory ran out, so each step now adds up passes of %d canvases.", self._pass_size)
                 elif self._is_compiled and not is_out_of_memory(error) and is_compiler_failure(error):
-                    self._use_compiler(False)
+                    self._use_plain_parts()
                 else:
                     raise
             self._network.zero_grad()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from torch.distributed import FileStore
+from torch.distributed import FileStore  # pyright: ignore[reportPrivateImportUsage]
 
 from ...pipeline.ranks import Ranks
 from ...pipeline.workers import Workers
@@ -18,12 +18,12 @@ from .signals import STOP_SIGNALS, signals_deferred
 
 def complete_on(devices: Sequence[str], job: Job) -> None:
     loopback = socket.if_indextoname(1)  # no other machine needs to reach these ranks
-    shared = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback)
-    shared |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(len(devices)))
+    shared = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
+    shared |= {"WORLD_SIZE": str(len(devices)), "LOCAL_WORLD_SIZE": str(len(devices))}
     with tempfile.TemporaryDirectory() as meeting, Workers[None](len(devices)) as workers:
         for rank, device in enumerate(devices):
             part = replace(job, settings=job.settings.on(device)), Path(meeting, "store"), rank, len(devices)
-            workers.start(_work, part, device, shared | dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)))
+            workers.start(_work, part, device, shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)})
         replies = workers.replies()
         next(replies)  # until now, there is nothing to save
         with signals_deferred(lambda: workers.signal_first(signal.SIGTERM)):

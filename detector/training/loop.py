@@ -44,20 +44,19 @@ def fit(
         for batch in loaded:
             recent.append(trainer.train_on(batch))
             points: dict[str, float] = {}
-            if trainer.step % _STEPS_PER_POINT == 0 or trainer.step in (trainer.steps, *validation_steps):
+            if trainer.step % _STEPS_PER_POINT == 0 or trainer.step == trainer.steps:
                 points, recent = _summarise(recent, trainer), []
                 note = f"loss {points['loss/total']:.2f}"
             trainer.seconds += time.monotonic() - last_step
             bar.advance(note)
             if trainer.step in validation_steps:
                 points |= {f"validation/{name}": value for name, value in validate().items()}
-            last_step = time.monotonic()
             if curves and points:
                 for name, value in (points | {"time/training_seconds": trainer.seconds}).items():
                     curves.add_scalar(name, value, trainer.step)
 
             stopping = (bool(points) or not vote_waits) and team.any(stop_asked())
-            if curves and (stopping or trainer.step == trainer.steps or last_step - last_save >= save_seconds):
+            if curves and (stopping or trainer.step == trainer.steps or time.monotonic() - last_save >= save_seconds):
                 curves.flush()  # so that no saved step lacks its points
                 folder.save_state(trainer)
                 last_save = time.monotonic()
@@ -65,6 +64,7 @@ def fit(
                 log.info("Saved at step %d of %d.", trainer.step, trainer.steps)
                 team.ranks.gather(None)  # a launcher would kill the first rank if another left before it had saved
                 break
+            last_step = time.monotonic()
     if trainer.step < trainer.steps:  # the signal went to another rank, or the program's handler chose to go on
         raise KeyboardInterrupt
     if skipped := trainer.count_skipped():

@@ -92,10 +92,10 @@ def check_start(settings: Settings, variant: Variant | None) -> None:
 def make_plan(request: Request, settings: Settings, dataset: Dataset, images: CachedSplit, team: Team) -> Plan:
     """Every rank gets the same."""
     started = time.monotonic()
-    usable = images.split.take(np.flatnonzero(images.readable))
+    usable = images.split.take(readable := np.flatnonzero(images.readable))
     if not (usable.labels.kinds == Kind.OBJECT).any():
         raise DatasetError(f"{dataset.root} has no readable training image with an object. See `damm check`.")
-    if settings.queries.use_priors and not any(len(images.priors(one)) for one in np.flatnonzero(images.readable)):
+    if settings.queries.use_priors and not any(len(images.priors(one)) for one in readable.tolist()):
         log.warning("No training image has a prior, so this detector takes none. `damm inspect` has advice.")
         settings = without_prior_inputs(settings)
     variant = images.cache.variant if settings.queries.use_priors else None

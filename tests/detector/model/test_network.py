@@ -58,7 +58,7 @@ def test_labels_reach_no_ordinary_query():
 def test_each_layer_runs_on_fewer_queries():
     images, priors, targets = collate([scene(0, false_priors=30)])
     pool = int(priors.valid.sum()) + 14
-    outputs = shaken_network(decoder__keep=(0.5, 0.25)).train()(images, priors, targets, 4)
+    outputs = shaken_network(decoder__keep=(0.5, 0.25), queries__yielding=0).train()(images, priors, targets, 4)
     assert [int((one.kinds != QueryKind.PADDING).sum()) for one in outputs.layers] == [
         pool,
         round(pool / 2),
@@ -66,6 +66,17 @@ def test_each_layer_runs_on_fewer_queries():
     ]
     assert [one.kinds.shape[1] for one in outputs.layers] == [62, 31, 16]
     assert [one.kinds.shape[1] for one in outputs.denoised] == [8, 8, 8]
+
+
+@pytest.mark.parametrize("false_priors", [0, 4, 30])
+def test_priors_take_the_places_of_the_worst_selected_queries_and_none_is_lost(false_priors):
+    network, (images, priors, _) = shaken_network(), collate([scene(0, false_priors)])
+    memory, count = network.encode(images), int(priors.valid.sum())
+    (pool, _), (alone, _) = network.pool(memory, priors), network.pool(memory, None)
+    assert torch.equal(pool.state[0, :count], network.prior_queries(priors).state[0, :count])
+    best = alone.state[0, : max(12 - count, 3)]
+    assert sorted(pool.state[pool.kinds == QueryKind.SELECTED].tolist()) == sorted(best.tolist())
+    assert pool.kinds.shape[1] == priors.valid.shape[1] + 3 + 2
 
 
 @pytest.mark.parametrize(("reserved", "expected"), [(0, {0, 1, 2}), (0.3, {0, 1, 5}), (1, {0, 4, 5})])

@@ -17,6 +17,7 @@ from toy_world import COLOURS, colour_priors, tiny_settings, write_dataset
 from damm.cache import content_key
 from damm.configs.errors import CacheError, DammError, DatasetError, ImageError
 from damm.detector.duplicates import overlaps
+from damm.detector.engine import Engine
 from damm.detector.prediction import Detector, predict
 from damm.detector.prediction.carrying import follow
 from damm.detector.prediction.prior_source import PriorSource
@@ -148,11 +149,11 @@ def test_each_format_holds_the_objects_in_original_pixels_with_the_datasets_ids(
         assert drawn.size == (1280, 720) and drawn.getpixel((300, 320))[1] > COLOURS[0][1] + 20
 
 
-def test_tiles_find_each_object_once_in_whole_image_pixels(run, live_colours):
+def test_tiles_find_each_object_once_in_whole_image_pixels(run, live_colours, monkeypatch):
     boxes = [(20, 20, 40, 36), (120, 100, 170, 130), (300, 200, 330, 230), (30, 150, 280, 190)]
     detector = Detector(run.folder, threshold=0.15, tiles=True)
-    answer, looks = detector._answer, []
-    detector._answer = lambda *inputs: looks.append(len(inputs[0])) or answer(*inputs)
+    answer, looks = Engine.__call__, []
+    monkeypatch.setattr(Engine, "__call__", lambda *inputs: looks.append(len(inputs[1])) or answer(*inputs))
     found = detector(picture(*boxes, size=(384, 288)))
     order = np.argsort(found.boxes[:, 1])
     expected = np.array(sorted(boxes, key=lambda box: box[1]))
@@ -165,7 +166,7 @@ def test_an_unreadable_file_is_named_and_the_rest_is_done(run, live_colours, tmp
     picture().save(tmp_path / "good.png")
     (tmp_path / "bad.jpg").write_bytes(b"no picture")
     (tmp_path / "bad.mp4").write_bytes(b"no video")
-    summary = damm_json("predict", tmp_path, "--model", run.folder, "--out", tmp_path / "out", status=1)
+    summary = damm_json("predict", tmp_path, "--model", run.folder, "--out", f"{tmp_path}-out", status=1)
     assert (summary["images"], summary["failed"]) == (1, 2)
     assert "bad.jpg" in caplog.text and "bad.mp4" in caplog.text
     with pytest.raises(DatasetError, match="matches no image"):
@@ -179,7 +180,7 @@ def test_nothing_is_overwritten(run, tmp_path, monkeypatch):
     assert [damm_json(*arguments)["out"] for _ in range(2)] == ["runs/predict/1", "runs/predict/2"]
     before = {path: content_key(path) for path in tmp_path.rglob("*.*")}
     with pytest.raises(DammError, match="another --out"):
-        damm_json("predict", "runs/predict/1/drawn", *arguments[2:], "--out", "runs/predict/1")
+        damm_json("predict", "runs/predict/2/drawn", *arguments[2:], "--out", "runs/predict/1")
     assert before == {path: content_key(path) for path in tmp_path.rglob("*.*")}
 
 

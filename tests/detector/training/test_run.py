@@ -71,7 +71,8 @@ def test_ctrl_c_then_resume_equals_an_unbroken_run(dataset, cache, tmp_path, mon
 def test_a_finished_run_only_reports_and_leaves_curves(dataset, cache, tmp_path, monkeypatch):
     first = train(dataset, cache, tiny_settings(train__steps=12), tmp_path / "run")
     curves = EventAccumulator(str(tmp_path / "run" / "tensorboard")).Reload()
-    assert [point.step for point in curves.Scalars("loss/total")] == [6, 10, 12]
+    assert [point.step for point in curves.Scalars("loss/total")] == [10, 12]
+    assert [point.step for point in curves.Scalars("time/training_seconds")] == [6, 10, 12]
     assert curves.Scalars("validation/AP_with_priors")[-1].value == pytest.approx(first.with_priors.figures["AP"])
     after_each_step(monkeypatch, lambda _: pytest.fail("it trained again"))
     assert train(dataset, cache, tiny_settings(train__steps=12, machine__workers=1), tmp_path / "run") == first
