@@ -45,6 +45,7 @@ def contenders(task: str, case: Case) -> dict[str, Builder]:
     }
     if case.compile:
         rows["damm compiled"] = partial(own, case, compile=True)
+        rows["backbone and encoder compiled"] = partial(rows["backbone and encoder"], compile=True)
         rows["damm compiled with priors"] = partial(own, case, priors=True, compile=True)
     if task == "inference" and case.hardware.device.type == "cpu":
         rows[PEER_INT8] = partial(peer.int8, case)
@@ -58,6 +59,7 @@ class Runner:
 
     case: Case
     contender: Contender
+    is_training: bool
     call: Call = lambda: None
     untimed: int = 0
     timed: int = 1
@@ -66,13 +68,18 @@ class Runner:
 _runner: Runner
 
 
-def build(case: Case, builder: Builder, compiles: bool) -> None:
+def build(task: str, case: Case, builder: Builder, compiles: bool) -> None:
     global _runner
     transformers.logging.disable_progress_bar()
     multiprocessing.set_start_method("fork", force=True)  # for loaders, as in a program that was not spawned itself
-    _runner = Runner(case, builder())
+    _runner = Runner(case, builder(), task == "training")
     if compiles and case.hardware.device.type == "cpu":  # now, while the others do; on a GPU they might not all fit
         _runner.contender("sparse", "model")()
+
+
+def close() -> None:
+    """Our loaders' workers ignore SIGTERM, so the process could not end without this."""
+    ours.loaders.close()
 
 
 def warm_up(crowd: str, scope: str, is_eager: bool, has_loader: bool) -> int | None:
@@ -82,7 +89,7 @@ def warm_up(crowd: str, scope: str, is_eager: bool, has_loader: bool) -> int | N
     if is_eager:
         with host_reads() as reads:
             runner.call()
-    else:
+    for _ in range(3 if hardware.device.type == "cuda" else not is_eager):  # CUDA graphs are recorded in a later call
         runner.call()
     milliseconds = _time(1)
     # A loader fills its queue during the others' turns, and that head start must be used up first.
@@ -94,7 +101,7 @@ def warm_up(crowd: str, scope: str, is_eager: bool, has_loader: bool) -> int | N
 
 
 def take_turn() -> tuple[float, float]:
-    """Milliseconds a call, and the peak megabytes: a GPU's tensors, or else the whole process."""
+    """Milliseconds a call, and the peak megabytes that the process holds: of the GPU, if there is one."""
     device = _runner.case.hardware.device
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
@@ -105,7 +112,7 @@ def take_turn() -> tuple[float, float]:
     milliseconds = _time(_runner.timed)
     torch.cuda.empty_cache()  # for the others
     if device.type == "cuda":
-        return milliseconds, torch.cuda.max_memory_allocated(device) / 1e6
+        return milliseconds, torch.cuda.max_memory_reserved(device) / 1e6
     return milliseconds, int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 
@@ -114,6 +121,8 @@ def _time(calls: int) -> float:
     started = clock(device)
     for _ in range(calls):
         _runner.call()
+        if not _runner.is_training:
+            clock(device)  # latency, rather than the rate of a full queue
     return (clock(device) - started) / calls
 
 
@@ -129,8 +138,11 @@ def compare(task: str, case: Case, scenes: list[tuple[str, str]], rounds: int, o
     with ExitStack() as stack:
         spawning = multiprocessing.get_context("spawn")
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawning)) for name in builders}
+        for pool in pools.values():
+            stack.callback(pool.submit, close)
         compiles = {name: "compiled" in name or (name == TUNED and case.compile) for name in builders}
-        for built in [pools[name].submit(build, case, builder, compiles[name]) for name, builder in builders.items()]:
+        building = [pools[name].submit(build, task, case, one, compiles[name]) for name, one in builders.items()]
+        for built in building:
             built.result()
         for crowd, scope in scenes:
             reads, turns = {}, {name: [] for name in pools}
@@ -142,12 +154,12 @@ def compare(task: str, case: Case, scenes: list[tuple[str, str]], rounds: int, o
                 turns[name].append(pools[name].submit(take_turn).result())
             times = {name: [milliseconds for milliseconds, _ in values] for name, values in turns.items()}
             title = f"{task}, {case.backbone}, {case.size[0]}x{case.size[1]}, batch {case.batch}, {crowd}, {scope}"
-            print(f"\n{title}\n{'':26}{'ms':>8}{'MB':>7}{'reads':>6}  {'as documented':20}{'tuned':20}without priors")
+            print(f"\n{title}\n{'':30}{'ms':>8}{'MB':>7}{'reads':>6}  {'as documented':20}{'tuned':20}without priors")
             for name, own in times.items():
                 rivals = DOCUMENTED, PEER_INT8 if "int8" in name else TUNED, name.removesuffix(" with priors")
                 ratios = "".join(f"{_ratio(times.get(rival), own):20}" for rival in rivals)
                 memory, count = max(peak for _, peak in turns[name]), "" if reads[name] is None else reads[name]
-                print(f"{name:26}{statistics.median(own):8.1f}{memory:7.0f}{count:>6}  {ratios}".rstrip(), flush=True)
+                print(f"{name:30}{statistics.median(own):8.1f}{memory:7.0f}{count:>6}  {ratios}".rstrip(), flush=True)
 
 
 def main(

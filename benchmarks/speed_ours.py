@@ -10,6 +10,7 @@ from speed_world import THRESHOLD, Call, Case, Contender
 from damm.configs.loading import load_settings
 from damm.configs.settings import Settings
 from damm.detector.checkpoint import Model, save_model
+from damm.detector.cuda_graphs import Graphs
 from damm.detector.engine import Engine
 from damm.detector.export.graph import finished, trace
 from damm.detector.export.interface import exported_card, metadata
@@ -29,7 +30,7 @@ from damm.pipeline.cached_split import CachedSplit
 
 STEPS = 100_000
 
-_loaders = ExitStack()  # they last as long as the contender's process
+loaders = ExitStack()  # they last as long as the contender
 
 
 def _start(case: Case, priors: bool, compile: bool = False) -> tuple[Plan, Settings]:
@@ -62,7 +63,7 @@ def training(case: Case, priors: bool = False, compile: bool = False) -> Contend
             batches = cycle([_plain_batch(case, crowd, priors, settings).to(trainer.hardware.device)])
         else:
             make = TrainingBatches(_images(case, crowd, priors), settings, case.size, STEPS)
-            batches = _loaders.enter_context(load_ahead(make, range(STEPS), trainer.hardware))
+            batches = loaders.enter_context(load_ahead(make, range(STEPS), trainer.hardware))
         return lambda: trainer.train_on(next(batches))
 
     return contender
@@ -104,23 +105,27 @@ def _from_files(case: Case, file: str, crowd: str, priors: bool, **options: obje
 
 def inference(case: Case, priors: bool = False, compile: bool = False) -> Contender:
     model, hardware, file = _model(case, priors), case.hardware, f"{priors}-{compile}.safetensors"
-    engine = Engine(model.network, hardware, compile)
     save_model(model, case.folder / file)
 
     def contender(crowd: str, scope: str) -> Call:
         if scope == "files":
             return _from_files(case, file, crowd, priors, precision="auto", compile=compile)
         images, given, _ = _batch(case, model, crowd).to(hardware.device)
-        return partial(engine, images, given if priors else None)
+        return partial(Engine(model.network, hardware, compile), images, given if priors else None)
 
     return contender
 
 
-def inference_ceiling(case: Case) -> Contender:
+def inference_ceiling(case: Case, compile: bool = False) -> Contender:
     model, hardware = _model(case, False), case.hardware
-    network = Engine(model.network, hardware).network
-    images = _batch(case, model, "sparse").images.to(hardware.device)
-    return lambda *_: partial(torch.inference_mode()(hardware.autocast()(network.encode)), images)
+    encode = Engine(model.network, hardware).network.encode
+    encode = hardware.autocast()(torch.compile(encode) if compile else encode)
+
+    def run(images: torch.Tensor) -> list[torch.Tensor]:
+        return [encode(images).features]
+
+    run = torch.inference_mode()(Graphs(run, hardware.device).__call__ if hardware.device.type == "cuda" else run)
+    return lambda *_: partial(run, _batch(case, model, "sparse").images.to(hardware.device))
 
 
 def int8(case: Case, priors: bool = False) -> Contender:

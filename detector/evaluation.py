@@ -96,8 +96,8 @@ def evaluate(
         given = images if cache is None else CachedSplit(dataset, split, cache)
         folder = run and run_folder_of(run)
         recorder = Recorder(given) if folder else None
-        team = Team(ranks, find_hardware(machine or MachineSettings()).device)
-        found = detect(model, given, machine, max_detections, both_ways=False, recorder=recorder, team=team)
+        with Team(ranks, find_hardware(machine or MachineSettings()).device) as team:
+            found = detect(model, given, machine, max_detections, both_ways=False, recorder=recorder, team=team)
         if folder and recorder:
             recorder.store(folder)
         detections = found.without_priors if cache is None else found.with_priors

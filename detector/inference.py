@@ -67,7 +67,8 @@ def detect(
     if isinstance(model, Model):
         model = Model(card, ready_to_answer(model.network, hardware.device))
     team, cap = team or Team(), max(card.detection_cap, max_detections or 0)
-    batches = Batches(card, split, cached, _BATCH_SIZE[hardware.device.type])
+    size = _BATCH_SIZE[hardware.device.type]
+    batches = Batches(card, split, cached, min(size, hardware.pass_size or size))
     modes = [False] if cached is None else [True, False] if both_ways else [True]  # whether priors are given
     found, failures = dict[tuple[bool, int], Detections](), list[str]()
 

@@ -4,7 +4,7 @@ import atexit
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,12 +17,22 @@ Value = TypeVar("Value")
 
 
 class Team:
+    """A context manager. After a failure the program leaves without taking leave, which could wait for ever."""
+
     def __init__(self, ranks: Ranks | None = None, device: torch.device | None = None) -> None:
         self.ranks, self._device = ranks or Ranks(), device or torch.device("cpu")
         self.own, self.count, self.is_first = self.ranks.own, self.ranks.count, self.ranks.is_first
         if self.count > 1:
             with _explaining_loss():
                 _join(self.ranks, self._device)
+
+    def __enter__(self) -> Self:
+        atexit.unregister(_leave)
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if self.count > 1 and failure is None:
+            atexit.register(_leave)
 
     def add_up(self, tensors: list[Tensor]) -> None:
         """Turns each dense float32 tensor into its sum over the ranks, in one exchange and without a host read."""
@@ -70,7 +80,13 @@ def _join(ranks: Ranks, device: torch.device) -> None:
         if not check_cuda_p2p_ib_support():  # as `accelerate launch` does for old GeForce drivers
             os.environ.update(NCCL_P2P_DISABLE="1", NCCL_IB_DISABLE="1")
     group = {"store": PrefixStore("group", ranks.store), "rank": ranks.own, "world_size": ranks.count}
-    atexit.register(PartialState(cpu=device.type == "cpu", timeout=PATIENCE, **group).destroy_process_group)
+    PartialState(cpu=device.type == "cpu", timeout=PATIENCE, **group)
+
+
+def _leave() -> None:
+    from accelerate import PartialState
+
+    PartialState().destroy_process_group()
 
 
 @contextmanager

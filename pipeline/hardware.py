@@ -18,7 +18,7 @@ class Hardware:
     workers: int = 0
     images_in_batch: int = 1  # for the proposer and the segmenter
     batches_at_once: int = 1  # each in a thread, which holds a model's activations on a CPU
-    pass_size: int | None = None  # most canvases in a forward pass of training
+    pass_size: int | None = None  # most canvases in a forward pass
 
     @property
     def preset(self) -> str:
@@ -63,7 +63,7 @@ def find_devices(settings: MachineSettings) -> list[str]:
 
 def is_out_of_memory(error: RuntimeError) -> bool:
     """The CPU's allocator and CUDA's libraries have no error type for it."""
-    signs = ("DefaultCPUAllocator", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED")
+    signs = ("DefaultCPUAllocator", "out of memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
     return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 

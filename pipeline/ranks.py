@@ -54,9 +54,9 @@ class Ranks:
         """`job` is JSON that describes the work, and `folder` one that the first rank has made."""
         jobs = self.gather(job)
         if any(other != jobs[0] for other in jobs):
-            raise DammError("The ranks differ in their images, models or settings. Give every machine the same ones.")
-        if not folder.is_dir():
-            raise DammError(f"This machine does not see the first rank's {folder}. Give {option} on a shared disk.")
+            raise DammError("The ranks differ in their images, models, settings or precision. Give them the same ones.")
+        if not all(self.gather(folder.is_dir())):
+            raise DammError(f"Not every machine sees the first rank's {folder}. Give {option} on a shared disk.")
 
 
 def lost_ranks(error: Exception) -> DammError:

@@ -37,6 +37,6 @@ def outcomes(team):
 if __name__ == "__main__":
     from damm.cli.main import main
 
-    team = Team(Ranks.launched())
-    torch.save(outcomes(team), Path(sys.argv.pop(1), f"{team.own}.pt"))
+    with Team(Ranks.launched()) as team:
+        torch.save(outcomes(team), Path(sys.argv.pop(1), f"{team.own}.pt"))
     main()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import torch
 from torch import Generator
 from torch.utils.data import DataLoader, Dataset
 
@@ -17,6 +18,8 @@ Item = TypeVar("Item")
 @contextmanager
 def load_ahead(make: Callable[[int], Item], numbers: range, hardware: Hardware) -> Iterator[Iterator[Item]]:
     """`make(number)` for each number, in order. The workers end with the block."""
+    if hardware.device.type == "cuda":
+        torch.cuda.set_device(hardware.device)  # or pinning would take memory on the first GPU too
     loader = DataLoader(
         _Calls(make),
         batch_size=None,

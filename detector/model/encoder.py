@@ -27,7 +27,9 @@ class HybridEncoder(nn.Module):
         maps[-1] = self.attention(maps[-1])
         for level, lateral, fuse in zip(range(len(maps) - 1, 0, -1), self.laterals, self.top_down, strict=True):
             maps[level] = lateral(maps[level])
-            maps[level - 1] = fuse(functional.interpolate(maps[level], scale_factor=2.0), maps[level - 1])
+            with torch.autocast(maps[level].device.type, enabled=False):  # on CUDA it would widen the map
+                enlarged = functional.interpolate(maps[level], scale_factor=2.0)
+            maps[level - 1] = fuse(enlarged, maps[level - 1])
         for level, (downsample, fuse) in enumerate(zip(self.downsamples, self.bottom_up, strict=True)):
             maps[level + 1] = fuse(downsample(maps[level]), maps[level + 1])
         return flatten_maps([project(one) for project, one in zip(self.outputs, maps, strict=True)])

@@ -28,7 +28,7 @@ class Backpropagation:
 
     def __init__(self, network: Network, settings: TrainSettings, hardware: Hardware, scaler: torch.GradScaler) -> None:
         self._network, self._settings, self._hardware = fold_fixed_norms(network), settings, hardware
-        self._scaler, self._pass_size = scaler, hardware.pass_size
+        self._scaler, self.pass_size = scaler, hardware.pass_size
         self._use_plain_parts()
 
     def _use_plain_parts(self) -> None:
@@ -44,18 +44,17 @@ class Backpropagation:
     def __call__(self, batch: Batch, counts: Tensor) -> dict[str, Tensor]:
         """Leaves the gradients on the parameters, and gives the losses. `counts` are those of the whole step."""
         canvases, _, height, width = batch.images.shape
-        if self._pass_size is None:
-            is_cpu = self._hardware.device.type == "cpu"
-            self._pass_size = max(1, _PIXELS_IN_A_CPU_PASS // (height * width)) if is_cpu else canvases
+        is_cpu = self._hardware.device.type == "cpu"
+        usual = max(1, _PIXELS_IN_A_CPU_PASS // (height * width)) if is_cpu else canvases
         while True:
-            size = math.ceil(canvases / math.ceil(canvases / self._pass_size))  # passes of about one size
+            size = math.ceil(canvases / math.ceil(canvases / (self.pass_size or usual)))  # passes of about one size
             try:
                 parts = [self._pass(batch.part(slice(at, at + size)), counts) for at in range(0, canvases, size)]
                 return {name: sum((part[name] for part in parts[1:]), loss) for name, loss in parts[0].items()}
             except RuntimeError as error:
                 if is_out_of_memory(error) and size > 1:
-                    self._pass_size = math.ceil(size / 2)
-                    log.info("Memory ran out, so each step now adds up passes of %d canvases.", self._pass_size)
+                    self.pass_size = math.ceil(size / 2)
+                    log.info("Memory ran out, so each step now adds up passes of %d canvases.", self.pass_size)
                 elif self._is_compiled and not is_out_of_memory(error) and is_compiler_failure(error):
                     self._use_plain_parts()
                 else:

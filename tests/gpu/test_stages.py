@@ -73,7 +73,7 @@ def test_only_the_matching_waits_for_the_gpu(batch, monkeypatch):
 def test_a_step_that_does_not_fit_is_split(batch, caplog):
     caplog.set_level("INFO", "damm")
     trainer, large = trainer_of(**ON_GPU), batch._replace(images=batch.images.repeat(1, 1, 12, 12))
-    torch.cuda.empty_cache()
+    trainer.train_on(large)  # cuDNN tries out workspaces in the first
     torch.cuda.reset_peak_memory_stats()
     trainer.train_on(large)
     allowed = 0.6 * torch.cuda.max_memory_allocated() / torch.cuda.get_device_properties(0).total_memory
