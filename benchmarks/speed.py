@@ -27,6 +27,7 @@ import typer
 from host_reads import host_reads
 from speed_world import Call, Case, Contender
 
+from damm.cli import options
 from damm.detector.profiling import clock
 
 DOCUMENTED, TUNED, PEER_INT8 = "RT-DETR as documented", "RT-DETR tuned", "RT-DETR int8"
@@ -171,6 +172,7 @@ def main(
     scopes: Annotated[str, typer.Option(help="The model alone, and from files to results.")] = "model,files",
     only: Annotated[str, typer.Option(help="A regular expression for the contenders.")] = "",
     compile: Annotated[bool, typer.Option(help="Without it, the tuned peer is not compiled either.")] = True,
+    assignments: options.Assignments = None,
     rounds: int = 5,
     device: str = "auto",
 ) -> None:
@@ -185,7 +187,7 @@ def main(
         axes = backbones, sizes, batches or ("1,16" if is_gpu else "1,2"), tasks
         for backbone, size, batch, task in itertools.product(*(axis.split(",") for axis in axes)):
             width, height = map(int, size.split("x"))
-            case = Case(Path(folder), backbone, (width, height), int(batch), device, compile)
+            case = Case(Path(folder), backbone, (width, height), int(batch), device, compile, tuple(assignments or ()))
             case.write()
             compare(task, case, scenes, rounds, only)
 

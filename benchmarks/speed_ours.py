@@ -7,7 +7,7 @@ from itertools import cycle
 import torch
 from speed_world import THRESHOLD, Call, Case, Contender
 
-from damm.configs.loading import load_settings
+from damm.configs.loading import load_settings, parse_assignments
 from damm.configs.settings import Settings
 from damm.detector.checkpoint import Model, save_model
 from damm.detector.cuda_graphs import Graphs
@@ -36,7 +36,8 @@ loaders = ExitStack()  # they last as long as the contender
 def _start(case: Case, priors: bool, compile: bool = False) -> tuple[Plan, Settings]:
     given = {"train.init": str(case.weights), "train.steps": STEPS, "train.batch_size": case.batch}
     given |= {"input.size": case.size, "queries.selected": 300, "queries.appearance": priors, "queries.polygon": priors}
-    settings = load_settings("base", overrides=given | {"machine.device": case.device, "machine.compile": compile})
+    given |= {"machine.device": case.device, "machine.compile": compile}
+    settings = load_settings("base", None, given, parse_assignments(list(case.assignments)))
     request, images = Request.of(settings, None), _images(case, "sparse", priors)
     return make_plan(request, settings, case.dataset("sparse"), images, Team()), settings
 

@@ -32,6 +32,7 @@ class Case:
     batch: int
     device: str
     compile: bool
+    assignments: tuple[str, ...] = ()  # for our side, as `--set` takes them
 
     @property
     def hardware(self) -> Hardware:

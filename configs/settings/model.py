@@ -38,7 +38,7 @@ class QuerySettings(Section):
     appearance: bool = True  # use what the proposer gave: embeddings, scores and boxes
     polygon: bool = True  # use what the segmenter gave; with both off, no priors are needed
     priors: Annotated[QueryCount, Field(ge=1)] | None = None  # most prior queries, best first; as many as `selected`
-    yielding: Share = 0.75  # share of the selected queries that give their places to an image's priors
+    yielding: Share = 0  # share of the selected queries that give their places to an image's priors, to save time
     reference: Literal["fixed", "global", "polygon"] = "polygon"  # a query's first box: `fixed`, `global` or `polygon`
     box_anchor: bool = True  # measure that box, and the polygon, from the prior's box rather than from the canvas
     score_residual: bool = True  # a prior query sees the proposer's scores, and its logits start from them

@@ -105,11 +105,9 @@ class DecoderLayer(nn.Module):
     def forward(self, queries: Queries, position: Tensor, hidden: Tensor, memory: Memory) -> Tensor:
         """[B, Q, D] the queries' next state (Eq. 6), from the [B, Q, D] encoding of their boxes."""
         boxes, spatial = queries.boxes.detach(), position + queries.spatial
-        dtype = position.dtype  # autocast's, in which the attention would take its bias anyway
-        bias = torch.where(hidden, -math.inf, 0.0).to(dtype)[:, None]
+        bias = torch.where(hidden, -math.inf, 0.0)[:, None]
         if self.overlap_slopes is not None:
-            overlaps = iou(boxes[:, :, None], boxes[:, None]).to(dtype)[:, None]
-            bias = torch.addcmul(bias, self.overlap_slopes.to(dtype), overlaps)
+            bias = torch.addcmul(bias, self.overlap_slopes, iou(boxes[:, :, None], boxes[:, None])[:, None])
         state = self.self_norm(queries.state + self.self_attention(queries.state, spatial, bias))
 
         semantic = queries.semantic if self.fusion == "none" else state

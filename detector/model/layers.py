@@ -77,10 +77,6 @@ def split_heads(values: Tensor, heads: int) -> Tensor:
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None = None) -> Tensor:
     """Tensors split into heads -> [B, Q, D]."""
-    if bias is not None and bias.requires_grad and bias.device.type == "cpu":
-        # No fused kernel gives a bias its gradient here, and torch's plain one would widen everything to float32.
-        logits = (queries * queries.shape[-1] ** -0.5 @ keys.mT).add_(bias)
-        return (logits.softmax(-1) @ values).transpose(1, 2).flatten(2)
     return functional.scaled_dot_product_attention(queries, keys, values, bias).transpose(1, 2).flatten(2)
 
 

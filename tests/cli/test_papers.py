@@ -68,7 +68,7 @@ def test_one_checkpoint_runs_at_any_budget(root, cache):
     assert damm("eval", root, *run, "--json")["AP"] == trained["AP"]
     assert damm("eval", root, *run, "--budget", "0.05", "--json")["AP"] < trained["AP"]
     profile = ["profile", *run, "--size", "128x96", "--runs", 1, "--batch", 2]
-    assert "Live queries in each layer: 55, 28\n" in damm(*profile, "--budget", "0.5,layers=2")
+    assert "Live queries in each layer: 64, 32\n" in damm(*profile, "--budget", "0.5,layers=2")
     assert "worst case" in damm(*profile, "--budget", "score=0.5")
     on_image = damm(*profile, "--budget", "score=0.5", "--image", root / "val" / "1.png", "--json")
     assert on_image["live_queries"] == [14, 2, 2]

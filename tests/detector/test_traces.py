@@ -33,9 +33,8 @@ def test_training_stores_the_very_detections_that_are_scored(run, mode):
         for name, values in vars(one.detections(size)).items():
             np.testing.assert_array_equal(values, getattr(found, name), strict=True)
         priors = len(run.cache[key]) if mode == WITH_PRIORS else 0
-        kinds = ["prior"] * priors + ["selected"] * (12 - priors) + ["learned"] * 2
-        assert [QUERY_KINDS[kind] for kind in one.kinds] == kinds
-        assert one.layer_sizes.tolist() == [round(share * 14) for share in (1, 0.75, 0.5)]
+        assert [QUERY_KINDS[kind] for kind in one.kinds] == ["prior"] * priors + ["selected"] * 12 + ["learned"] * 2
+        assert one.layer_sizes.tolist() == [round(share * (priors + 14)) for share in (1, 0.75, 0.5)]
         layers = np.split(np.arange(len(one.step_queries)), one.layer_sizes.cumsum())
         for steps, following in pairwise(layers[:3]):
             goes_on = np.isin(one.step_queries[steps], one.step_queries[following])

@@ -42,7 +42,7 @@ def test_pruning_is_in_the_graph(exported):
     images, priors, _ = batch_with(0, 15)
     halved, dropped = (OnnxModel.open(Path(exported(name)["file"]), CPU) for name in ("fp32", "priors"))
     assert halved.answer(images).xyxy.shape == (2, 12, 4)
-    assert len(live_rows(dropped.answer(images, priors), 1)) == 24 - 9 - 3
+    assert len(live_rows(dropped.answer(images, priors), 1)) == 24 + 15 - 9 - 3
 
 
 def test_priors_beyond_the_graphs_rows_are_left_out(exported, world):

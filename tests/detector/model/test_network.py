@@ -17,6 +17,7 @@ from damm.pipeline.datasets import ANY_CLASS, Kind
         {},
         {"decoder__attention": "dense", "encoder__kind": "deformable", "encoder__layers": 1},
         {"decoder__drop": (4, 3, 2), "decoder__budget": "trained"},
+        {"queries__yielding": 0.75},
         *({"decoder__budget": budget} for budget in ("full", "0.3/0.1", "score=0.1", "start=0.5,layers=2")),
     ],
 )
@@ -58,7 +59,7 @@ def test_labels_reach_no_ordinary_query():
 def test_each_layer_runs_on_fewer_queries():
     images, priors, targets = collate([scene(0, false_priors=30)])
     pool = int(priors.valid.sum()) + 14
-    outputs = shaken_network(decoder__keep=(0.5, 0.25), queries__yielding=0).train()(images, priors, targets, 4)
+    outputs = shaken_network(decoder__keep=(0.5, 0.25)).train()(images, priors, targets, 4)
     assert [int((one.kinds != QueryKind.PADDING).sum()) for one in outputs.layers] == [
         pool,
         round(pool / 2),
@@ -70,7 +71,7 @@ def test_each_layer_runs_on_fewer_queries():
 
 @pytest.mark.parametrize("false_priors", [0, 4, 30])
 def test_priors_take_the_places_of_the_worst_selected_queries_and_none_is_lost(false_priors):
-    network, (images, priors, _) = shaken_network(), collate([scene(0, false_priors)])
+    network, (images, priors, _) = shaken_network(queries__yielding=0.75), collate([scene(0, false_priors)])
     memory, count = network.encode(images), int(priors.valid.sum())
     (pool, _), (alone, _) = network.pool(memory, priors), network.pool(memory, None)
     assert torch.equal(pool.state[0, :count], network.prior_queries(priors).state[0, :count])

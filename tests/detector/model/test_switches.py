@@ -39,7 +39,7 @@ OURS = [
     "queries.learned=0 queries.polygon=false",
     "queries.learned=0 queries.appearance=false queries.polygon=false",
     "queries.selected=0",
-    "queries.yielding=0",
+    "queries.yielding=0.75",
     "queries.box_anchor=false",
     "queries.score_residual=false",
     "encoder.kind=deformable",
