@@ -31,6 +31,7 @@ from damm.cli import options
 from damm.detector.profiling import clock
 
 DOCUMENTED, TUNED, PEER_INT8 = "RT-DETR as documented", "RT-DETR tuned", "RT-DETR int8"
+COMPILED = f"{TUNED} and compiled"
 TURN_MS = 600  # the least that a contender is timed for at once
 Builder = Callable[[], Contender]
 
@@ -39,12 +40,13 @@ def contenders(task: str, case: Case) -> dict[str, Builder]:
     theirs, own = getattr(peer, task), getattr(ours, task)
     rows = {
         DOCUMENTED: partial(theirs, case),
-        TUNED: partial(theirs, case, tuned=True, compile=case.compile),
+        TUNED: partial(theirs, case, tuned=True),
         "damm": partial(own, case),
         "damm with priors": partial(own, case, priors=True),
         "backbone and encoder": partial(getattr(ours, f"{task}_ceiling"), case),
     }
     if case.compile:
+        rows[COMPILED] = partial(theirs, case, tuned=True, compile=True)
         rows["damm compiled"] = partial(own, case, compile=True)
         rows["backbone and encoder compiled"] = partial(rows["backbone and encoder"], compile=True)
         rows["damm compiled with priors"] = partial(own, case, priors=True, compile=True)
@@ -141,7 +143,7 @@ def compare(task: str, case: Case, scenes: list[tuple[str, str]], rounds: int, o
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, spawning)) for name in builders}
         for pool in pools.values():
             stack.callback(pool.submit, close)
-        compiles = {name: "compiled" in name or (name == TUNED and case.compile) for name in builders}
+        compiles = {name: "compiled" in name for name in builders}
         building = [pools[name].submit(build, task, case, one, compiles[name]) for name, one in builders.items()]
         for built in building:
             built.result()
@@ -156,8 +158,9 @@ def compare(task: str, case: Case, scenes: list[tuple[str, str]], rounds: int, o
             times = {name: [milliseconds for milliseconds, _ in values] for name, values in turns.items()}
             title = f"{task}, {case.backbone}, {case.size[0]}x{case.size[1]}, batch {case.batch}, {crowd}, {scope}"
             print(f"\n{title}\n{'':30}{'ms':>8}{'MB':>7}{'reads':>6}  {'as documented':20}{'tuned':20}without priors")
+            tuned = min({TUNED, COMPILED} & set(times), key=lambda name: statistics.median(times[name]), default=TUNED)
             for name, own in times.items():
-                rivals = DOCUMENTED, PEER_INT8 if "int8" in name else TUNED, name.removesuffix(" with priors")
+                rivals = DOCUMENTED, PEER_INT8 if "int8" in name else tuned, name.removesuffix(" with priors")
                 ratios = "".join(f"{_ratio(times.get(rival), own):20}" for rival in rivals)
                 memory, count = max(peak for _, peak in turns[name]), "" if reads[name] is None else reads[name]
                 print(f"{name:30}{statistics.median(own):8.1f}{memory:7.0f}{count:>6}  {ratios}".rstrip(), flush=True)
@@ -171,7 +174,7 @@ def main(
     crowds: str = "sparse,crowded",
     scopes: Annotated[str, typer.Option(help="The model alone, and from files to results.")] = "model,files",
     only: Annotated[str, typer.Option(help="A regular expression for the contenders.")] = "",
-    compile: Annotated[bool, typer.Option(help="Without it, the tuned peer is not compiled either.")] = True,
+    compile: Annotated[bool, typer.Option(help="Add the rows with torch.compile.")] = True,
     assignments: options.Assignments = None,
     rounds: int = 5,
     device: str = "auto",
@@ -183,7 +186,7 @@ def main(
         is_gpu = hardware.device.type == "cuda"
         machine = torch.cuda.get_device_name(hardware.device) if is_gpu else f"{torch.get_num_threads()} threads"
         print(f"{machine}, {hardware.precision}, torch {torch.__version__}, transformers {transformers.__version__}")
-        print("The last three columns say how many times faster than these; an int8 row's tuned peer is the int8 one.")
+        print("The last three columns are times faster; tuned is the faster tuned peer, or the int8 one.")
         axes = backbones, sizes, batches or ("1,16" if is_gpu else "1,2"), tasks
         for backbone, size, batch, task in itertools.product(*(axis.split(",") for axis in axes)):
             width, height = map(int, size.split("x"))
