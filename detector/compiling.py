@@ -3,14 +3,13 @@
 import logging
 
 from ..configs.errors import first_line
+from ..pipeline.hardware import is_out_of_memory
 
 log = logging.getLogger(__name__)
 
 
-def is_compiler_failure(error: RuntimeError) -> bool:
-    """Says so, if it is. Inductor needs a C compiler, and Triton a recent GPU."""
-    from torch._dynamo.exc import TorchDynamoException  # loaded by now, and slow to load otherwise
-
-    if failed := isinstance(error, TorchDynamoException):
+def blames_compiler(error: Exception) -> bool:
+    """For a compiled function's error, and says so. Its own are of any type; if it is ours, it will come again."""
+    if blamed := not is_out_of_memory(error):
         log.warning("torch.compile failed (%s). Going on without it, more slowly.", first_line(error))
-    return failed
+    return blamed

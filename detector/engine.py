@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..pipeline.hardware import Hardware
-from .compiling import is_compiler_failure
+from .compiling import blames_compiler
 from .cuda_graphs import Graphs
 from .model.fusing import fuse
 from .model.network import Network
@@ -45,8 +45,8 @@ class Engine:
         with self._hardware.autocast():
             try:
                 return (self._compiled or self.network.answer)(images, priors)
-            except RuntimeError as error:
-                if not (self._compiled and is_compiler_failure(error)):
+            except Exception as error:
+                if not (self._compiled and blames_compiler(error)):
                     raise
             self._compiled = None
             return self.network.answer(images, priors)

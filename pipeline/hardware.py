@@ -61,7 +61,7 @@ def find_devices(settings: MachineSettings) -> list[str]:
     return devices[int(os.environ.get("LOCAL_RANK", 0)) % len(devices) :: int(os.environ.get("LOCAL_WORLD_SIZE", 1))]
 
 
-def is_out_of_memory(error: RuntimeError) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     """The CPU's allocator and CUDA's libraries have no error type for it."""
     signs = ("DefaultCPUAllocator", "out of memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
     return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)

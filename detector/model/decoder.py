@@ -66,7 +66,7 @@ class Decoder(nn.Module):
             by_count = Budget(drop=budget.drop)  # `score` saves later layers' work, and there are none
             rows, live = survivors(final, *allowance(final, by_count, depth - 1, pools, places))
             kinds = torch.where(live, take(final.kinds, rows), QueryKind.PADDING)
-            final = final._replace(kinds=torch.zeros_like(final.kinds).scatter(1, rows, kinds))
+            final = Predictions(final.logits, final.boxes, torch.zeros_like(final.kinds).scatter(1, rows, kinds))
         return Outputs(found, denoised, None if denoising is None else denoising.targets, None, pool_rows, final)
 
 

@@ -62,14 +62,16 @@ class Network(nn.Module):
 
     def add_keys(self, memory: Memory) -> Memory:
         keys = None if self.semantic_keys is None else self.semantic_keys(memory.features).float()
-        return memory._replace(features=memory.features if self.training else memory.features.float(), keys=keys)
+        # Built anew, here and in `decode`, as torch 2.11 cannot compile a function that returns a `_replace`d record.
+        return Memory(memory.features if self.training else memory.features.float(), keys, memory.sizes, memory.anchors)
 
     def decode(
         self, memory: Memory, priors: PriorBatch | None = None, targets: Targets | None = None, denoising_pairs: int = 0
     ) -> Outputs:
         queries, tokens = self.pool(memory, priors, targets)
         denoising = self.denoising_queries(targets, denoising_pairs) if targets and denoising_pairs else None
-        return self.decoder(queries, memory, self.budget, denoising)._replace(tokens=tokens)
+        layers, denoised, sources, _, pool_rows, final = self.decoder(queries, memory, self.budget, denoising)
+        return Outputs(layers, denoised, sources, tokens, pool_rows, final)
 
     def pool(
         self, memory: Memory, priors: PriorBatch | None, targets: Targets | None = None

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...configs.settings import TrainSettings
 from ...pipeline.hardware import Hardware, is_out_of_memory
-from ..compiling import is_compiler_failure
+from ..compiling import blames_compiler
 from ..inputs.batches import Batch
 from ..model.fusing import fold_fixed_norms
 from ..model.network import Network
@@ -51,11 +51,11 @@ class Backpropagation:
             try:
                 parts = [self._pass(batch.part(slice(at, at + size)), counts) for at in range(0, canvases, size)]
                 return {name: sum((part[name] for part in parts[1:]), loss) for name, loss in parts[0].items()}
-            except RuntimeError as error:
+            except Exception as error:
                 if is_out_of_memory(error) and size > 1:
                     self.pass_size = math.ceil(size / 2)
                     log.info("Memory ran out, so each step now adds up passes of %d canvases.", self.pass_size)
-                elif self._is_compiled and not is_out_of_memory(error) and is_compiler_failure(error):
+                elif self._is_compiled and blames_compiler(error):
                     self._use_plain_parts()
                 else:
                     raise
