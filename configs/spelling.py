@@ -1,16 +1,15 @@
 """Help with misspelt names."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 # What Pascal VOC and street datasets call COCO's classes. Checkpoints use either name.
 _SYNONYMS = {
     "aeroplane": "airplane",
-    "diningtable": "dining table",
     "motorbike": "motorcycle",
     "pedestrian": "person",
     "people": "person",
-    "pottedplant": "potted plant",
     "sofa": "couch",
     "tvmonitor": "tv",
 }
@@ -24,13 +23,13 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}."
 
 
-def _without_separators(name: str) -> str:
-    return name.casefold().replace("_", " ").replace("-", " ")
+def _letters(name: str) -> str:
+    return re.sub(r"(?<!\d) | (?!\d)", "", re.sub(r"[\s_-]+", " ", name.casefold()))  # 1-2 is not 12
 
 
-def find_class(name: str, known: Sequence[str], spell: Callable[[str], str] = _without_separators) -> int | None:
-    """The index of the first name that `spell` makes the same, or else of the first synonym."""
-    wanted, *names = map(spell, (name, *known))
+def find_class(name: str, known: Sequence[str]) -> int | None:
+    """The index of the first name that is the same but for case and separators, or else of the first synonym."""
+    wanted, *names = map(_letters, (name, *known))
     alike = (index for index, one in enumerate(names) if _SYNONYMS.get(one, one) == _SYNONYMS.get(wanted, wanted))
     return names.index(wanted) if wanted in names else next(alike, None)
 

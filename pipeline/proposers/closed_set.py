@@ -36,10 +36,10 @@ class ClosedSetProposer(Proposer):
     def _match_labels(self) -> list[int]:
         """Each phrase's column among the model's labels; the one past the last is all zeros."""
         labels = {plain(label): int(index) for index, label in self._model.config.id2label.items()}
-        names = list(labels)[::-1]  # of several synonyms the last counts, as in the priors that caches hold
+        names = list(labels)
 
         def find(text: str) -> int | None:
-            place = find_class(text, names, plain)
+            place = find_class(plain(text), names)
             return None if place is None else labels[names[place]]
 
         columns, uncovered = [], []

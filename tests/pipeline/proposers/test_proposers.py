@@ -138,6 +138,11 @@ def test_a_street_datasets_people_are_a_closed_set_detectors_persons(tiny):
     assert scores.all() and (scores == scores[:, :1]).all()
 
 
+def test_a_closed_set_class_is_found_whatever_its_separators(tiny):
+    scores = propose(tiny("detr"), ["motorbike", "motor-bike", "Motor_Cycle", "motor bike"]).scores
+    assert scores.all() and (scores == scores[:, :1]).all()
+
+
 def test_the_threshold_and_the_cap_keep_the_best(tiny):
     everything = propose(tiny("detr"), ["red"])
     np.testing.assert_array_equal(propose(tiny("detr"), ["red"], max_priors=3).boxes, everything.boxes[:3])
