@@ -5,20 +5,17 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from .errors import SettingsError
 from .settings import Settings
 from .settings.priors import split_phrases
 from .spelling import suggest
-from .text_yaml import TextLoader
+from .text_yaml import null_to_none, parse_yaml, read_text
 
 _PRESET_FOLDER = Path(__file__).parent / "presets"
 PRESETS = {path.stem: path for path in sorted(_PRESET_FOLDER.glob("*.yaml"))}
 PRIOR_PRESETS = {path.stem: path for path in sorted(_PRESET_FOLDER.glob("priors/*.yaml"))}
-MAX_CHARACTERS = 1_000_000
-MAX_NESTING = 8
 
 _KEYS = [f"{section}.{key}" for section, values in Settings().model_dump().items() for key in values]
 _LENGTHS = {"train.epochs", "train.steps", "train.minutes"}
@@ -83,7 +80,7 @@ def split_presets(names: str) -> tuple[str | None, str | None]:
 
 def read_prompts(path: Path) -> dict[str, list[str]]:
     """Each class's phrases, from a YAML or JSON file."""
-    entries = _parse_yaml(_read_text(path).expandtabs(2), str(path))
+    entries = parse_yaml(read_text(path).expandtabs(2), str(path))
     if not (entries and isinstance(entries, dict)):
         raise SettingsError(f"{path} is not a file of prompts. Write a line such as 'car: sedan, taxi' for each class.")
     prompts = {}
@@ -102,7 +99,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise SettingsError(f"--set {assignment} has no value. Write it as section.key=value.")
-        overrides[key] = _parse_yaml(text, f"--set {key}") if text.startswith(("[", "{")) else _null_to_none(text)
+        overrides[key] = parse_yaml(text, f"--set {key}") if text.startswith(("[", "{")) else null_to_none(text)
     return overrides
 
 
@@ -111,44 +108,14 @@ def _nearest(key: str) -> str:
     return get_close_matches(key, same_name or _KEYS, n=1, cutoff=0)[0]
 
 
-def _null_to_none(value: Any) -> Any:
-    return None if value in ("null", "~", "") else value
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_CHARACTERS + 1)
-    except (OSError, UnicodeDecodeError) as error:
-        raise SettingsError(f"Cannot read {path} ({error}). Give a YAML file saved as UTF-8.") from None
-    if len(text) > MAX_CHARACTERS:
-        raise SettingsError(f"{path} has over {MAX_CHARACTERS:,} characters, so it is not a settings file.")
-    return text
-
-
 def _read_file(path: Path) -> dict[str, Any]:
-    sections = _parse_yaml(_read_text(path), str(path)) or {}
+    sections = parse_yaml(read_text(path), str(path)) or {}
     if not isinstance(sections, dict):
         raise SettingsError(f"{path} must hold sections, such as 'train: {{epochs: 12}}'.")
     values = {}
     for section, entries in sections.items():
         if isinstance(entries, dict):
-            values |= {f"{section}.{key}": _null_to_none(value) for key, value in entries.items()}
+            values |= {f"{section}.{key}": null_to_none(value) for key, value in entries.items()}
         elif entries != "" or section not in Settings.model_fields:
-            values[section] = _null_to_none(entries)
+            values[section] = null_to_none(entries)
     return values
-
-
-def _parse_yaml(text: str, origin: str) -> Any:
-    try:
-        depth = 0
-        for event in yaml.parse(text):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_NESTING or isinstance(event, yaml.AliasEvent):
-                problem = f"aliases, and nesting deeper than {MAX_NESTING}, are not read"
-                raise SettingsError(f"{origin}, line {getattr(event.start_mark, 'line', 0) + 1}: {problem}.")
-        return yaml.load(text, TextLoader)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f", line {mark.line + 1}" if mark else ""
-        raise SettingsError(f"{origin}{place}: {getattr(error, 'problem', error)}. Correct the YAML.") from None

@@ -9,10 +9,11 @@ from typing import Any, Literal
 from pydantic import Field, PositiveInt, ValidationError
 
 from damm.configs.errors import SettingsError
-from damm.configs.loading import _null_to_none, _parse_yaml, _read_text, parse_assignments
+from damm.configs.loading import parse_assignments
 from damm.configs.settings import Section
 from damm.configs.settings.fields import Text
 from damm.configs.spelling import suggest
+from damm.configs.text_yaml import null_to_none, parse_yaml, read_text
 
 BUILT_IN = Path(__file__).with_name("sets.yaml")
 _NAME = re.compile(r"\w[\w.+-]{0,59}", re.ASCII)  # it becomes part of a file's name
@@ -58,7 +59,7 @@ class Catalogue:
 
     def read(self, path: Path) -> list[str]:
         """Adds a file's arms and sets, and returns the names of its arms."""
-        file = _validated(_File, _parse_yaml(_read_text(path), str(path)), str(path))
+        file = _validated(_File, parse_yaml(read_text(path), str(path)), str(path))
         for name, fields in file.arms.items():
             self._add(name, fields, f"{path}, arm {name}")
         for name, group in file.sets.items():
@@ -104,7 +105,7 @@ class Catalogue:
             parent.model_dump(exclude={"claim", "sees"})
             | arm.model_dump(exclude_unset=True)
             | ({"own_size": False} if "input.size" in arm.settings else {})
-            | {"settings": parent.settings | {key: _null_to_none(value) for key, value in arm.settings.items()}}
+            | {"settings": parent.settings | {key: null_to_none(value) for key, value in arm.settings.items()}}
             | {"transformers": parent.transformers | arm.transformers}
         )
         if ((arm.model or arm.own_size) and arm.kind != "fine-tuned") or (arm.transformers and not arm.is_rival):
