@@ -112,7 +112,7 @@ def _run_parts(network: Network, pixels: Tensor, priors: PriorBatch | None) -> I
     """`Network.forward`, with a pause after each part."""
     yield "backbone", (maps := network.backbone(pixels))
     yield "encoder", (memory := network.add_keys(network.encoder(maps)))
-    yield "queries", (queries := network.pool(memory, priors)[0])
+    yield "queries", (queries := network.pool(network.own_queries(memory)[0], priors))
     yield "decoder", network.decoder(queries, memory, network.budget)
 
 

@@ -1,5 +1,7 @@
 """Scenes of the toy world, and tiny networks to run on them."""
 
+from unittest.mock import patch
+
 import numpy as np
 import torch
 from toy_world import EMBEDDING_WIDTH, colour_priors, draw_image, tiny_settings
@@ -46,12 +48,10 @@ def gradients_of(trainer, batch):
     """Those of one step, before clipping. The weights stay as they were."""
     gradients = {}
 
-    def note(optimizer, *_):
-        for name, parameter in trainer.network.named_parameters():
-            gradients[name] = parameter.grad
-        optimizer.zero_grad()
+    def note(*_):
+        gradients.update((name, parameter.grad) for name, parameter in trainer.network.named_parameters())
 
-    with trainer.optimizer.register_step_pre_hook(note):
+    with patch.object(trainer.optimiser, "descend", note):
         trainer.train_on(batch)
     return gradients
 

@@ -60,11 +60,17 @@ arms:
       augment.prior_dropout: 0
       train.class_loss: focal
       train.denoising: 0
+      train.both_ways: false
     sees: the proposer's embedding and the segmenter's outline; no score or box
 
   no-pruning:
     settings: {decoder.keep: [1, 1], queries.selected: POOL}  # left to itself, it would get a smaller pool
     claim: {source: "SQ-DETR Table 3, R18 without pruning", theirs: 46.2, baseline: 46.2}
+
+  # The parts of `small`'s recipe that `base` lacks.
+  adamw: {settings: {train.muon_rate: 0}}
+  one-way: {settings: {train.both_ways: false, augment.prior_dropout: 0.25}}
+  adamw-one-way: {like: one-way, settings: {train.muon_rate: 0}}
 
   # The rivals start with their authors' rates, decay and clipping. `rival-tuning` tries others.
   rt-detr:
@@ -85,6 +91,7 @@ sets:
   table-4: {arms: [default, reference-fixed, reference-global]}
   table-5: {arms: [default, fusion-none, fusion-partial]}
   table-6: {arms: [default, no-priors, appearance-only, polygons-only], seeds: 3}
+  recipe: {arms: [default, adamw, one-way, adamw-one-way]}
   figure-2: {arms: [default, single-stream]}
   pruning: {arms: [default, no-pruning]}
   ablations: {arms: [baselines, table-6, table-4, table-5, figure-2, pruning, paper-form]}

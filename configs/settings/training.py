@@ -42,6 +42,7 @@ class TrainSettings(Section):
     base_batch: PositiveInt = 8  # what that is on one device; on several it grows, and the rate by its root
     learning_rate: PositiveFloat = 2e-4  # AdamW's peak rate
     backbone_rate: PositiveFloat = 0.25  # the backbone's share of that rate
+    muon_rate: NonNegativeFloat = 0  # Muon's multiple of that rate, for hidden matrices; at 0 they stay with AdamW
     weight_decay: NonNegativeFloat = 0.01  # on matrices and kernels
     max_gradient_norm: PositiveFloat = 0.1  # gradients are clipped to this
     warmup: Share = 0.03  # share of the schedule over which the rate rises
@@ -50,6 +51,7 @@ class TrainSettings(Section):
     class_loss: ClassLoss = "matchability"  # DEIM's `matchability`, RT-DETR's `varifocal`, or `focal`
     encoder_loss: Literal["centres", "matched"] = "centres"  # every token learns `centres`, or the picked are `matched`
     denoising: QueryCount = 100  # pairs of contrastive denoising queries in a canvas
+    both_ways: bool = False  # decode each canvas with its priors and again without, and learn from both
     label_threshold: PositiveShare | None = None  # without labels: the lowest score that makes a prior a target
     validations: NonNegativeInt = 10  # points on the validation curve
     validation_images: PositiveInt = 500  # most images that such a point looks at

@@ -67,7 +67,7 @@ class Decoder(nn.Module):
             rows, live = survivors(final, *allowance(final, by_count, depth - 1, pools, places))
             kinds = torch.where(live, take(final.kinds, rows), QueryKind.PADDING)
             final = Predictions(final.logits, final.boxes, torch.zeros_like(final.kinds).scatter(1, rows, kinds))
-        return Outputs(found, denoised, None if denoising is None else denoising.targets, None, pool_rows, final)
+        return Outputs(found, denoised, None if denoising is None else denoising.targets, None, pool_rows, final, [])
 
 
 def _go_on(queries: Queries, first: int, rows: Tensor, live: Tensor) -> Queries:

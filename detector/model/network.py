@@ -66,25 +66,41 @@ class Network(nn.Module):
         return Memory(memory.features if self.training else memory.features.float(), keys, memory.sizes, memory.anchors)
 
     def decode(
-        self, memory: Memory, priors: PriorBatch | None = None, targets: Targets | None = None, denoising_pairs: int = 0
+        self,
+        memory: Memory,
+        priors: PriorBatch | None = None,
+        targets: Targets | None = None,
+        denoising_pairs: int = 0,
+        both_ways: bool = False,
     ) -> Outputs:
-        queries, tokens = self.pool(memory, priors, targets)
+        """With `both_ways`, a network that takes priors also decodes without them."""
+        own, tokens = self.own_queries(memory, targets)
         denoising = self.denoising_queries(targets, denoising_pairs) if targets and denoising_pairs else None
-        layers, denoised, sources, _, pool_rows, final = self.decoder(queries, memory, self.budget, denoising)
-        return Outputs(layers, denoised, sources, tokens, pool_rows, final)
+        found = self.decoder(self.pool(own, priors, targets), memory, self.budget, denoising)
+        twice = both_ways and self.prior_queries is not None
+        unaided = self.decoder(self.pool(own, None), memory, self.budget).layers if twice else []
+        return Outputs(
+            found.layers, found.denoised, found.denoising_targets, tokens, found.pool_rows, found.final, unaided
+        )
 
-    def pool(
-        self, memory: Memory, priors: PriorBatch | None, targets: Targets | None = None
-    ) -> tuple[Queries, TokenPredictions | None]:
-        """The first layer's queries (DAMM Eq. 4): the priors, which come best first, the selected and the learned."""
-        groups, tokens, share = [], None, self.budget.start
-        if priors is not None and self.prior_queries is not None:
-            if share < 1:
-                priors = PriorBatch(*(column[:, : math.ceil(share * self.prior_count)] for column in priors))
-            groups.append(self.prior_queries(priors, targets.seeds if targets else None))
+    def own_queries(
+        self, memory: Memory, targets: Targets | None = None
+    ) -> tuple[list[Queries], TokenPredictions | None]:
+        """Those that need no prior: the selected, then the learned."""
+        groups, tokens = [], None
         if self.selected_queries is not None:
-            selected, tokens = self.selected_queries(memory, share, targets)
-            groups = [share_places(groups[0], selected, self._yielding) if groups else selected]
+            selected, tokens = self.selected_queries(memory, self.budget.start, targets)
+            groups.append(selected)
         if self.learned_queries is not None:
             groups.append(self.learned_queries(memory.features.shape[0]))
-        return Queries.join(groups), tokens
+        return groups, tokens
+
+    def pool(self, own: list[Queries], priors: PriorBatch | None, targets: Targets | None = None) -> Queries:
+        """The first layer's queries (DAMM Eq. 4): the priors, which come best first, then the network's `own`."""
+        if priors is None or self.prior_queries is None:
+            return Queries.join(own)
+        if (share := self.budget.start) < 1:
+            priors = PriorBatch(*(column[:, : math.ceil(share * self.prior_count)] for column in priors))
+        queries = self.prior_queries(priors, targets.seeds if targets else None)
+        yielding = 0 if self.selected_queries is None else self._yielding
+        return Queries.join([share_places(queries, own[0], yielding), *own[1:]])

@@ -69,6 +69,7 @@ class Outputs(NamedTuple):
     tokens: TokenPredictions | None
     pool_rows: list[Tensor]  # [B, Q] for each layer: where its queries stood in the first layer
     final: Predictions  # the detections: the last layer's, with those that a drop after it removes as padding
+    unaided: list[Predictions]  # in training: the `layers` of a second pass, without the priors
 
 
 class Answers(NamedTuple):

@@ -78,7 +78,7 @@ class Backpropagation:
 
     def _decode(self, memory: Memory, priors: PriorBatch, targets: Targets) -> tuple[Outputs, Tensor]:
         with self._hardware.autocast():
-            outputs = self._network.decode(memory, priors, targets, self._settings.denoising)
+            outputs = self._network.decode(memory, priors, targets, self._settings.denoising, self._settings.both_ways)
         return outputs, matching_costs(contestants(outputs, self._settings), targets)
 
 

@@ -25,7 +25,7 @@ def compute_losses(
 ) -> dict[str, Tensor]:
     """Named scalars, already weighted, whose sum is these canvases' share of the loss. `assigned` is `match`'s."""
     (objects, canvases), kind = counts.clamp(min=1).unbind(), settings.class_loss
-    layers = Predictions.join(outputs.layers)
+    layers = Predictions.join([*outputs.layers, *outputs.unaided])
     end = layers.kinds.shape[1]
     classes, boxes = _query_losses(layers, assigned[:, :end], targets, kind)
     losses = {"classes": classes / objects, "boxes": boxes / objects}

@@ -19,9 +19,10 @@ _PADDING_COST = 10 * _WORST_COST
 
 def contestants(outputs: Outputs, settings: TrainSettings) -> list[Predictions]:
     """The groups of queries that are each matched alone: the decoder's layers, then perhaps the encoder's picks."""
+    layers = [*outputs.layers, *outputs.unaided]
     if outputs.tokens is not None and settings.encoder_loss == "matched":
-        return [*outputs.layers, outputs.tokens.selected]
-    return outputs.layers
+        return [*layers, outputs.tokens.selected]
+    return layers
 
 
 @torch.no_grad()

@@ -17,6 +17,7 @@ from ..model.network import Network
 from ..team import Team, copy_all
 from .gradients import Backpropagation
 from .losses import count_targets
+from .optimiser import Optimiser
 
 MAX_BAD_STEPS_IN_A_ROW = 25
 _DECAY_FROM = 0.5  # share of the schedule at the full rate
@@ -40,7 +41,7 @@ class Trainer:
         self.network = network.to(hardware.device, memory_format=torch.channels_last).train()  # pyright: ignore
         self.network.encoder.train(not settings.freeze_norms)
         self.average: Network = deepcopy(self.network).eval().requires_grad_(False)
-        self.optimizer = torch.optim.AdamW(_parameter_groups(self.network, settings), fused=True)
+        self.optimiser = Optimiser(self.network, settings, hardware.dtype)
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)
         self.backpropagate = Backpropagation(self.network, settings, hardware, self.scaler)
         self.step, self.seconds = 0, 0.0
@@ -81,17 +82,14 @@ class Trainer:
             copy_all(self._statistics, torch.where(means.isfinite(), means, averages))
 
     def _descend(self, gradients: list[Tensor]) -> None:
-        self.scaler.unscale_(self.optimizer)
+        for part in self.optimiser.parts.values():
+            self.scaler.unscale_(part)
         norm = nn.utils.get_total_norm(gradients, foreach=True)
-        is_bad = (~norm.isfinite()).float()
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.learning_rate * group["rate"]
-        # The fused kernel clips and skips by itself, given the two tensors that a GradScaler would hand it.
-        clipping = (norm / self.settings.max_gradient_norm).clamp(min=1)
-        vars(self.optimizer).update(grad_scale=clipping, found_inf=is_bad)
-        self.optimizer.step()
+        is_bad = ~norm.isfinite()
+        self.optimiser.descend(self.learning_rate, (norm / self.settings.max_gradient_norm).clamp(min=1), is_bad)
         self.scaler.update()
-        self.optimizer.zero_grad()
+        for part in self.optimiser.parts.values():
+            part.zero_grad()
         self._skipped = self._skipped + is_bad
         self._bad_in_a_row = (self._bad_in_a_row + 1) * is_bad
 
@@ -116,18 +114,8 @@ class Trainer:
         self._skipped = torch.full_like(self._skipped, state["skipped"])
 
     def _parts(self) -> dict[str, Any]:
-        return {"network": self.network, "ema": self.average, "optimizer": self.optimizer, "scaler": self.scaler}
+        return {"network": self.network, "ema": self.average, "scaler": self.scaler, **self.optimiser.parts}
 
 
 def _tensors(network: Network) -> list[Tensor]:
     return list(chain(network.parameters(), network.buffers()))
-
-
-def _parameter_groups(network: Network, settings: TrainSettings) -> list[dict[str, Any]]:
-    groups: dict[tuple[float, float], list[Tensor]] = {}
-    for name, parameter in network.named_parameters():
-        if parameter.requires_grad:
-            rate = settings.backbone_rate if name.startswith("backbone.") else 1.0
-            decay = settings.weight_decay if name.endswith(".weight") and parameter.ndim > 1 else 0.0
-            groups.setdefault((rate, decay), []).append(parameter)
-    return [{"params": parameters, "rate": rate, "weight_decay": decay} for (rate, decay), parameters in groups.items()]

@@ -51,7 +51,8 @@ def test_padding_is_no_query():
     layers = [Predictions(torch.zeros(*one.shape, 1), torch.full((*one.shape, 4), 0.5), one) for one in kinds]
     layers[1].logits[:, 1] = 3
     padded, full = trace(
-        Outputs(layers, [], None, None, [torch.arange(3).expand(2, -1), torch.tensor([[2, 0], [2, 1]])], layers[1]), 9
+        Outputs(layers, [], None, None, [torch.arange(3).expand(2, -1), torch.tensor([[2, 0], [2, 1]])], layers[1], []),
+        9,
     )
     assert (padded.kinds.tolist(), padded.step_queries.tolist(), padded.found_queries.tolist()) == (
         [0, 2],

@@ -73,7 +73,7 @@ def test_each_layer_runs_on_fewer_queries():
 def test_priors_take_the_places_of_the_worst_selected_queries_and_none_is_lost(false_priors):
     network, (images, priors, _) = shaken_network(queries__yielding=0.75), collate([scene(0, false_priors)])
     memory, count = network.encode(images), int(priors.valid.sum())
-    (pool, _), (alone, _) = network.pool(memory, priors), network.pool(memory, None)
+    pool, alone = (network.pool(network.own_queries(memory)[0], given) for given in (priors, None))
     assert torch.equal(pool.state[0, :count], network.prior_queries(priors).state[0, :count])
     best = alone.state[0, : max(12 - count, 3)]
     assert sorted(pool.state[pool.kinds == QueryKind.SELECTED].tolist()) == sorted(best.tolist())

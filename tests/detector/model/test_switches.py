@@ -54,6 +54,8 @@ OURS = [
     "train.class_loss=varifocal",
     "train.encoder_loss=matched",
     "train.denoising=0",
+    "train.muon_rate=0",
+    "train.both_ways=false",
 ]
 SWITCHES = [*itertools.product(["small", "damm-r50"], PAPERS), *itertools.product(["small"], OURS)]
 SHRUNK = {
@@ -108,7 +110,7 @@ def test_a_switch_trains_and_leaves_no_parameter_without_a_gradient(preset, swit
             module.reset_parameters()  # an untrained timm ResNet starts with its blocks switched off
     trainer = Trainer(network, settings.train, 100, Hardware(torch.device("cpu"), torch.float32))
     trained = {name: one for name, one in network.named_parameters() if one.requires_grad}
-    trainer.optimizer.register_step_pre_hook(
+    trainer.optimiser.adamw.register_step_pre_hook(
         lambda *_: gradients.update(
             {name: one.grad is not None and bool(one.grad.any()) for name, one in trained.items()}
         )

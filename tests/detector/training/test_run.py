@@ -18,7 +18,7 @@ from damm.detector.checkpoint import load_model
 from damm.detector.evaluation import evaluate
 from damm.detector.inputs.uncached import no_priors
 from damm.detector.model.network import Network
-from damm.detector.training import gradients, plan, train
+from damm.detector.training import plan, train
 from damm.detector.training.trainer import Trainer
 from damm.pipeline.datasets import open_dataset
 
@@ -41,7 +41,7 @@ def assert_same_model(first, second):
 def test_a_tiny_model_overfits_a_few_images(dataset, cache, tmp_path):
     still = {"augment__flip": 0, "augment__zoom": (1, 1), "augment__mosaic": 0, "augment__colour": 0}
     recipe = {"train__steps": 250, "train__batch_size": 4, "train__learning_rate": 3e-3, "train__backbone_rate": 1}
-    train(dataset, cache, tiny_settings(augment__prior_dropout=0.5, **still, **recipe), tmp_path / "run")
+    train(dataset, cache, tiny_settings(**still, **recipe), tmp_path / "run")
     model = load_model(tmp_path / "run")
     alone, with_priors, without = (
         evaluate(dataset, *given, split="train").scores.figures["AP"]
@@ -168,15 +168,17 @@ def test_minutes_become_steps_once(dataset, cache, tmp_path, monkeypatch):
 
 
 def poison(monkeypatch, is_bad):
-    compute, calls = gradients.matching_costs, []
+    decode, calls = Network.decode, []
 
-    def poisoned(layers, targets):
-        calls.append(None)
-        if is_bad(len(calls)):
-            layers[0] = layers[0]._replace(logits=layers[0].logits * torch.inf, boxes=layers[0].boxes * torch.nan)
-        return compute(layers, targets)
+    def poisoned(network, *given):
+        outputs = decode(network, *given)
+        calls.extend([None] * network.training)
+        if network.training and is_bad(len(calls)):
+            first = outputs.layers[0]
+            outputs.layers[0] = first._replace(logits=first.logits * torch.inf, boxes=first.boxes * torch.nan)
+        return outputs
 
-    monkeypatch.setattr(gradients, "matching_costs", poisoned)
+    monkeypatch.setattr(Network, "decode", poisoned)
 
 
 def test_a_bad_step_is_skipped_and_counted(dataset, cache, tmp_path, monkeypatch, caplog):

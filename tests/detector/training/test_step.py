@@ -49,6 +49,29 @@ def test_a_step_reads_from_the_device_once(batch, changes):
     assert reads == ["cpu"]
 
 
+@pytest.mark.parametrize("yielding", [0, 0.75])
+def test_the_second_pass_is_the_network_without_priors(batch, yielding):
+    network, (images, priors, targets) = shaken_network(queries__yielding=yielding).train(), batch
+    memory = network.encode(images)
+    both = network.decode(memory, priors, targets, 4, both_ways=True)
+    torch.testing.assert_close(both.layers, network.decode(memory, priors, targets, 4).layers)
+    torch.testing.assert_close(both.unaided, network.decode(memory).layers)
+
+
+def test_both_ways_adds_the_loss_of_the_canvases_without_their_priors(batch):
+    bare = batch._replace(priors=batch.priors._replace(valid=torch.zeros_like(batch.priors.valid)))
+    both, aided, unaided = (
+        trainer_of(train__both_ways=both_ways).train_on(one)
+        for both_ways, one in ((True, batch), (False, batch), (False, bare))
+    )
+    torch.testing.assert_close(both, aided | {name: aided[name] + unaided[name] for name in ("classes", "boxes")})
+
+
+def test_a_network_without_priors_decodes_once(batch):
+    network = shaken_network(queries__appearance=False, queries__polygon=False)
+    assert network.decode(network.encode(batch.images), batch.priors, both_ways=True).unaided == []
+
+
 def test_the_counter_sees_each_kind_of_read():
     boxes = torch.tensor([[0.0, 0, 2, 2]])
     for read in (
@@ -112,11 +135,14 @@ def test_passes_shrink_until_they_fit_in_memory(batch, monkeypatch):
 
 
 def test_the_fused_update_is_clipping_then_adamw_then_the_average(batch):
-    trainer = trainer_of(train__warmup=0, train__ema_span=0.5, train__backbone_rate=1, train__weight_decay=0)
+    plainly = {"train__backbone_rate": 1, "train__weight_decay": 0, "train__muon_rate": 0}
+    trainer = trainer_of(train__warmup=0, train__ema_span=0.5, **plainly)
     plain, averages = deepcopy(trainer.network), deepcopy(trainer.network.state_dict())
     optimizer, gradients = torch.optim.AdamW(plain.parameters(), 1e-3, weight_decay=0), {}
     named = dict(trainer.network.named_parameters())
-    trainer.optimizer.register_step_pre_hook(lambda *_: gradients.update({n: p.grad.clone() for n, p in named.items()}))
+    trainer.optimiser.adamw.register_step_pre_hook(
+        lambda *_: gradients.update({name: one.grad.clone() for name, one in named.items()})
+    )
     for rows in (slice(0, 2), slice(2, 5)):
         trainer.train_on(batch.part(rows))
         for name, parameter in plain.named_parameters():
