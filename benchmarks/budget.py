@@ -113,7 +113,7 @@ def plot(rows: dict[str, Row], best: np.ndarray, chosen: str, path: Path) -> Non
     figure.savefig(path)
 
 
-def main(dataset: Path, cache: Path, out: Path = Path("runs/budget"), steps: int = 2200) -> None:
+def main(dataset: Path, cache: Path, out: Path = Path("runs/budget"), steps: int = 1500) -> None:
     priors = PriorCache(cache)
     data = hold_out(open_dataset(dataset, classes=priors.variant.classes))
     train(data, priors, load_settings("small", overrides={"train.steps": steps, "train.validations": 0}), out)

@@ -10,7 +10,6 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 from unittest.mock import patch
@@ -19,13 +18,14 @@ import numpy as np
 import torch
 import typer
 
+from damm.configs.settings import MachineSettings
 from damm.detector.checkpoint import Model, load_model
-from damm.detector.evaluation import evaluate
+from damm.detector.engine import Engine
 from damm.detector.export.runtime import OnnxModel
 from damm.detector.inference import Batches
 from damm.detector.metrics import Detections, score
-from damm.detector.model.fusing import fuse
 from damm.pipeline.datasets import Split, open_dataset
+from damm.pipeline.hardware import find_hardware
 
 SCRIPT = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs" / "export.md").read_text(), re.S)[0]
 KEPT = 500  # pairs of query and class, as in `damm eval`
@@ -42,28 +42,38 @@ def run_script(file: Path, split: Split) -> list[Detections]:
             contextlib.redirect_stdout(io.StringIO()),
         ):
             exec(SCRIPT, names)
-        boxes, scores = names["boxes"] * (names["image"].size * 2), names["scores"]
-        rows, class_ids = np.unravel_index(np.argsort(-scores, axis=None)[:KEPT], scores.shape)
-        found.append(Detections(boxes[rows], scores[rows, class_ids], class_ids))
+        found.append(best_pairs(names["boxes"] * (names["image"].size * 2), names["scores"]))
     return found
 
 
-@torch.no_grad()
-def milliseconds(model: Model, files: list[Path], split: Split, runs: int) -> dict[str, float]:
-    batch = Batches(model.card, split, None, size=1)(0)[1]
+def run_engine(engine: Engine, model: Model, split: Split) -> list[Detections]:
+    found = []
+    for index, size in enumerate(split.sizes):
+        (boxes,), (logits,), _ = engine(pixels(model, split, index))
+        found.append(best_pairs(boxes.numpy() * np.tile(size, 2), logits.sigmoid().numpy()))
+    return found
+
+
+def best_pairs(boxes: np.ndarray, scores: np.ndarray) -> Detections:
+    rows, class_ids = np.unravel_index(np.argsort(-scores, axis=None)[:KEPT], scores.shape)
+    return Detections(boxes[rows], scores[rows, class_ids], class_ids)
+
+
+def pixels(model: Model, split: Split, index: int) -> torch.Tensor:
+    batch = Batches(model.card, split, None, size=1)(index)[1]
     assert batch is not None
-    network, fused = (one.to(memory_format=torch.channels_last) for one in (model.network, fuse(model.network)))
-    rows: dict[str, Callable[[], object]] = {
-        "PyTorch": partial(network.answer, batch.images),
-        "PyTorch, fused": partial(fused.answer, batch.images),
-        **{file.name: partial(OnnxModel.open(file).answer, batch.images) for file in files},
-    }
+    return batch.images
+
+
+def milliseconds(
+    rows: dict[str, Callable[[torch.Tensor], object]], images: torch.Tensor, runs: int
+) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in rows}
     for _ in range(runs):
         for name, row in rows.items():
-            row()  # the row before leaves its threads spinning, and its data in the caches
+            row(images)  # the row before leaves its threads spinning, and its data in the caches
             started = time.perf_counter()
-            row()
+            row(images)
             times[name].append(1000 * (time.perf_counter() - started))
     return {name: statistics.median(values) for name, values in times.items()}
 
@@ -78,12 +88,15 @@ def main(
     model = load_model(run)
     opened = open_dataset(dataset, classes=model.card.classes)
     split = opened.split("val")
+    processors = (find_hardware(MachineSettings(device="cpu", precision=one)) for one in ("float32", "auto"))
+    engines = {f"PyTorch, {one.precision}": Engine(model.network, one) for one in processors}
     if scored:
-        found = {"PyTorch": evaluate(opened, model=model).detections}
+        found = {name: run_engine(engine, model, split) for name, engine in engines.items()}
         for name, detections in (found | {file.name: run_script(file, split) for file in files}).items():
             figures = score(opened, split, detections).figures
             print(f"{name:24}", *(f"{key} {figures[key]:6.2f}" for key in ("AP", "AP50", "AP75")), sep="  ")
-    for name, value in (milliseconds(model, files, split, runs) if runs else {}).items():
+    rows = engines | {file.name: OnnxModel.open(file).answer for file in files}
+    for name, value in (milliseconds(rows, pixels(model, split, 0), runs) if runs else {}).items():
         print(f"{name:24}{value:8.1f} ms")
 
 

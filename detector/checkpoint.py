@@ -16,7 +16,6 @@ from ..cache import PriorCache, Variant, list_variants
 from ..cache.files import write_whole
 from ..configs.errors import CacheError, ModelError, SettingsError, first_line, refuse_newer
 from ..configs.settings import ModelSettings, Section
-from ..configs.settings.budget import TRAINED
 from .metrics.thresholds import UNTUNED_THRESHOLD
 from .model.network import Network
 from .run_files import MODEL
@@ -87,7 +86,7 @@ class Model:
         network, settings = copy(self.network), self.card.settings
         try:
             network.inference_budget = settings.decoder.read_budget(
-                settings.decoder.budget or TRAINED if budget is None else budget
+                settings.decoder.budget if budget is None else budget
             )
         except ValueError as error:
             raise SettingsError(f"--budget {budget}: {error}.") from None

@@ -1,3 +1,2 @@
 # For one GPU: RT-DETR-R18, trained on COCO. Every other setting has its default.
 train: {init: PekingU/rtdetr_r18vd}
-decoder: {budget: trained}  # the quicker budget was measured on `small` alone

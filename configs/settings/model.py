@@ -85,7 +85,7 @@ class DecoderSettings(Section):
     keep: tuple[PositiveShare, ...] | None = None  # share of an image's queries left after each layer but the last
     drop: tuple[NonNegativeInt, ...] | None = None  # in place of `keep`: queries dropped after each layer
     reserved: Share = 0.4  # in training, the share of survivors' places closed to priors
-    budget: Text | None = None  # what runs at inference unless `--budget` is given; see [pruning](pruning.md)
+    budget: Text = TRAINED  # what runs at inference unless `--budget` is given; see [pruning](pruning.md)
 
     @model_validator(mode="after")
     def _schedules_fit(self) -> Self:
@@ -93,7 +93,7 @@ class DecoderSettings(Section):
             raise ValueError(f"keep needs {self.layers - 1} shares, one for each layer but the last")
         if self.drop is not None and len(self.drop) != self.layers:
             raise ValueError(f"drop needs {self.layers} counts, one for each layer")
-        self.read_budget(self.budget or TRAINED)
+        self.read_budget(self.budget)
         return self
 
     def read_budget(self, text: str) -> Budget:

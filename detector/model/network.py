@@ -26,7 +26,7 @@ class Network(nn.Module):
         super().__init__()
         queries, decoder = settings.queries, settings.decoder
         self.prior_count, self._yielding = queries.prior_count, queries.yielding
-        self._trained_budget, self.inference_budget = map(decoder.read_budget, (TRAINED, decoder.budget or TRAINED))
+        self._trained_budget, self.inference_budget = map(decoder.read_budget, (TRAINED, decoder.budget))
         self.backbone = Backbone(settings.backbone, settings.input.size)
         self.encoder = _ENCODERS[settings.encoder.kind](self.backbone.channels, decoder.width, settings.encoder)
         has_keys = decoder.dual_stream and decoder.attention == "sampled"

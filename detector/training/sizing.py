@@ -1,11 +1,11 @@
-"""The settings that follow from the training set: the canvas, the size of the query pool, and the budget."""
+"""The settings that follow from the training set: the canvas and the size of the query pool."""
 
 import logging
 import math
 
 import numpy as np
 
-from ...configs.settings import MAX_QUERIES, STRIDE, DecoderSettings, InputSettings, ModelSettings, Settings
+from ...configs.settings import MAX_QUERIES, STRIDE, InputSettings, ModelSettings, Settings
 from ...configs.settings.budget import TRAINED
 from ...pipeline.datasets import Kind, Split
 
@@ -14,7 +14,6 @@ log = logging.getLogger(__name__)
 _VISIBLE_SIDE = 20  # canvas pixels that three objects in four should reach
 _USUAL_PIXELS = 640 * 640
 _MAX_ENLARGEMENT = 2
-_QUICK_BUDGET, _QUICK_POOL, _QUICK_REACH = "0.35/0.2", 200, 0.96  # chosen by benchmarks/budget.py
 
 
 def size_model(settings: Settings, split: Split) -> ModelSettings:
@@ -29,7 +28,7 @@ def size_model(settings: Settings, split: Split) -> ModelSettings:
     needed = math.ceil(max(1, np.quantile(crowds, 0.995, method="higher")) / last_share) + dropped
     selected = min(MAX_QUERIES, max(queries.min_selected, needed)) if queries.selected is None else queries.selected
     places = round((selected + queries.learned) * last_share) - dropped
-    if (ceiling := _within_reach(crowds, places)) < 0.99:
+    if (ceiling := np.minimum(crowds, places).sum() / crowds.sum()) < 0.99:
         log.warning(
             "Without priors, %d queries reach the last layer, so at most %.1f%% of the training objects can be "
             "found. Raise queries.selected or queries.learned, or prune less.",
@@ -37,22 +36,8 @@ def size_model(settings: Settings, split: Split) -> ModelSettings:
         )
     sections = settings.model_dump(include=set(ModelSettings.model_fields))
     sections["queries"]["selected"] = selected
-    sections["decoder"]["budget"] = decoder.budget or _choose_budget(decoder, selected + queries.learned, crowds)
     sections["input"]["size"] = settings.input.size or _choose_canvas(split, np.sqrt(sides.prod(1)), settings.input)
     return ModelSettings.model_validate(sections)
-
-
-def _within_reach(crowds: np.ndarray, places: int) -> float:
-    """The share of the objects that so many queries an image could find."""
-    return np.minimum(crowds, places).sum() / crowds.sum()
-
-
-def _choose_budget(decoder: DecoderSettings, pool: int, crowds: np.ndarray) -> str:
-    """The quick one only for a model and crowds like those that it was measured on."""
-    if decoder.layers != 3 or decoder.keep or decoder.drop or pool < _QUICK_POOL:
-        return TRAINED
-    last_share, _ = decoder.read_budget(_QUICK_BUDGET).left_after(decoder.layers - 1)
-    return _QUICK_BUDGET if _within_reach(crowds, round(pool * last_share)) >= _QUICK_REACH else TRAINED
 
 
 def _choose_canvas(split: Split, object_shares: np.ndarray, settings: InputSettings) -> tuple[int, ...]:

@@ -36,17 +36,7 @@ def test_a_smaller_pool_reports_its_ceiling(caplog):
     assert "at most 25.0%" in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("changes", "objects", "expected"),
-    [
-        ({}, 30, "0.35/0.2"),
-        ({}, 60, "trained"),  # its last layer would have no place for over a quarter of them
-        ({"queries.selected": 100}, 5, "trained"),
-        ({"decoder.keep": (1, 1)}, 5, "trained"),
-        ({"decoder.layers": 2}, 5, "trained"),
-        ({"decoder.budget": "full"}, 5, "full"),
-    ],
-)
-def test_the_quick_budget_is_the_default_only_where_it_was_measured(changes, objects, expected):
-    settings = load_settings("small", overrides={"queries.selected": 206} | changes)
-    assert size_model(settings, split_of((640, 640), 20, objects)).decoder.budget == expected
+@pytest.mark.parametrize("preset", ["base", "small"])
+def test_by_default_inference_prunes_no_harder_than_training(preset):
+    decoder = size_model(load_settings(preset), split_of((640, 640), 20, 30)).decoder
+    assert decoder.read_budget(decoder.budget).keep == (0.75, 0.5)
