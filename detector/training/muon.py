@@ -41,7 +41,7 @@ class Muon(torch.optim.Optimizer):
 
             size = _ADAM_SIZE * math.sqrt(max(ahead.shape[1:]))
             updates = torch.stack(weights).mul_(group["weight_decay"]).add_(_even_out(ahead, self._dtype), alpha=size)
-            torch._foreach_sub_(weights, updates.mul_(step).unbind())
+            torch._foreach_sub_(weights, updates.mul_(step).unbind())  # pyright: ignore
 
 
 def _as_matrix(weight: Tensor) -> Tensor:

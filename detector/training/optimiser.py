@@ -1,6 +1,6 @@
 """From gradients to new weights: AdamW, and Muon for the hidden matrices of the encoder and the decoder."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -23,7 +23,7 @@ class Optimiser:
         self.muon = Muon(hidden, settings.weight_decay, dtype) if hidden else None
 
     @property
-    def parts(self) -> dict[str, torch.optim.Optimizer]:
+    def parts(self) -> Mapping[str, torch.optim.Optimizer]:
         return {"optimizer": self.adamw} | ({} if self.muon is None else {"muon": self.muon})
 
     def descend(self, rate: float, clipping: Tensor, is_bad: Tensor) -> None:
