@@ -127,9 +127,9 @@ def test_a_switch_trains_and_leaves_no_parameter_without_a_gradient(preset, swit
 @pytest.mark.parametrize("preset", ["sq-r18", "damm-r50"])
 def test_a_papers_model_overfits_a_few_images(preset, dataset, cache, tmp_path):
     still = "augment.flip=0 augment.zoom=[1,1] augment.colour=0 input.size=[128,96] train.validations=0"
-    recipe = "train.steps=250 train.batch_size=4 train.learning_rate=2e-3 train.backbone_rate=1"
-    shallow = "decoder.layers=2 decoder.keep=[1]" if preset == "damm-r50" else ""
-    train(dataset, cache, settings_of(preset, f"{still} {recipe} {shallow}"), tmp_path / "run")
+    recipe = "train.batch_size=4 train.learning_rate=2e-3 train.backbone_rate=1"
+    own = {"sq-r18": "train.steps=400", "damm-r50": "train.steps=250 decoder.layers=2 decoder.keep=[1]"}[preset]
+    train(dataset, cache, settings_of(preset, f"{still} {recipe} {own}"), tmp_path / "run")
     assert evaluate(dataset, cache, load_model(tmp_path / "run"), split="train").scores.figures["AP"] > 70
 
 
