@@ -1,6 +1,7 @@
 """A model in transformers' format, loaded without running anything that its files hold."""
 
 import json
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ DESCRIPTIONS = [
     "*.index.json",
 ]
 WEIGHT_FORMATS = ["*.safetensors", "pytorch_model*.bin"]  # in order of preference
+# transformers patches its classes while it loads, and two loads at once can leave them patched for good.
+_ONE_LOAD_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Weights:
         return Source(digest=self.digest, commit=self.commit, revision=revision)
 
     def load_model(self, model_class: Any) -> Any:
-        with self._loading():
+        with _ONE_LOAD_AT_A_TIME, self._loading():
             model, report = self._from_pretrained(model_class, output_loading_info=True, dtype="float32")
         if missing := sorted(report["missing_keys"]):  # transformers would leave these random
             raise self.unusable(f"it lacks {len(missing)} weights, such as {missing[0]}")
