@@ -21,6 +21,7 @@ from .trials import Point, Result, Trial
 from .watch import Usage, Watch
 
 _TIMED_EVERY = 10  # steps between two readings of the training time; the first ten also warm up
+_PAUSE_ERROR = 0.5  # seconds by which a pause may be overstated
 _TIMING_SHARE, _LONGEST_TIMING = 0.03, 30.0  # of the budget; seconds
 
 
@@ -55,8 +56,10 @@ def read_curve(run: Path, usage: Usage) -> tuple[dict[int, float], list[Point]]:
     seconds, total, clock, counted = {}, 0.0, events.FirstEventTimestamp(), 0.0
     for step, event in sorted(times.items()):
         trained, awake = event.value - counted, usage.awake_between(clock, event.wall_time)
-        was_paused = awake < event.wall_time - clock  # perhaps in a validation, which `trained` already leaves out
-        seconds[step] = total = total + (min(trained, awake) if was_paused else trained)
+        paused = event.wall_time - clock - awake
+        # A pause that is longer than `trained` fell outside it, as in a validation.
+        trained -= min(paused, trained) if paused < trained + _PAUSE_ERROR else 0
+        seconds[step] = total = total + (min(trained, awake) if paused > 0 else trained)
         clock, counted = event.wall_time, event.value
     return seconds, [
         Point(step=step, seconds=seconds[step], ap=with_priors[step].value, ap_without_priors=without[step].value)

@@ -60,3 +60,12 @@ def test_a_curve_leaves_out_validation_pauses_and_lost_work(tmp_path):
     seconds, points = read_curve(tmp_path, Usage(pauses=[(4e9 + 7, 4e9 + 107), (4e9 + 110, 4e9 + 160)]))
     assert seconds == {10: 5, 20: 10, 30: 15, 40: 20, 50: 25}
     assert points == [Point(step=20, seconds=10, ap=8, ap_without_priors=4)]
+
+
+def test_a_pause_is_left_out_when_a_restart_follows_it(tmp_path):
+    with SummaryWriter(tmp_path / "tensorboard") as writer:
+        for step, trained, clock in [(10, 5, 5), (20, 110, 500)]:
+            writer.add_scalar("time/training_seconds", trained, step, 4e9 + clock)
+        for mode in ("with", "without"):
+            writer.add_scalar(f"validation/AP_{mode}_priors", 1, 20)
+    assert read_curve(tmp_path, Usage(pauses=[(4e9 + 7, 4e9 + 107)]))[0] == {10: 5, 20: 10}
