@@ -35,7 +35,8 @@ def _h264(path: Path, size: tuple[int, int], rate: float) -> Iterator[Recorder]:
     with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
         fraction = Fraction(rate).limit_denominator(1001)
         stream: Any = container.add_stream("libx264", fraction, options={"preset": "veryfast"})
-        (stream.width, stream.height), stream.pix_fmt = size, "yuv420p"
+        codec = stream.codec_context
+        (codec.width, codec.height), codec.pix_fmt = size, "yuv420p"
         try:
             yield lambda pixels: container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         finally:
