@@ -22,7 +22,7 @@ from damm.configs.settings import MachineSettings
 from damm.detector.checkpoint import Model, load_model
 from damm.detector.engine import Engine
 from damm.detector.export.runtime import OnnxModel
-from damm.detector.inference import Batches
+from damm.detector.inference import Batches, as_predictions, decode
 from damm.detector.metrics import Detections, score
 from damm.pipeline.datasets import Split, open_dataset
 from damm.pipeline.hardware import find_hardware
@@ -42,21 +42,18 @@ def run_script(file: Path, split: Split) -> list[Detections]:
             contextlib.redirect_stdout(io.StringIO()),
         ):
             exec(SCRIPT, names)
-        found.append(best_pairs(names["boxes"] * (names["image"].size * 2), names["scores"]))
+        boxes, scores = names["boxes"] * (names["image"].size * 2), names["scores"]
+        rows, class_ids = np.unravel_index(np.argsort(-scores, axis=None)[:KEPT], scores.shape)
+        found.append(Detections(boxes[rows], scores[rows, class_ids], class_ids))
     return found
 
 
 def run_engine(engine: Engine, model: Model, split: Split) -> list[Detections]:
-    found = []
-    for index, size in enumerate(split.sizes):
-        (boxes,), (logits,), _ = engine(pixels(model, split, index))
-        found.append(best_pairs(boxes.numpy() * np.tile(size, 2), logits.sigmoid().numpy()))
-    return found
-
-
-def best_pairs(boxes: np.ndarray, scores: np.ndarray) -> Detections:
-    rows, class_ids = np.unravel_index(np.argsort(-scores, axis=None)[:KEPT], scores.shape)
-    return Detections(boxes[rows], scores[rows, class_ids], class_ids)
+    answers = (engine(pixels(model, split, index)) for index in range(len(split)))
+    return [
+        decode(as_predictions(one), [size], model.card.detection_cap)[0]
+        for one, size in zip(answers, split.sizes, strict=True)
+    ]
 
 
 def pixels(model: Model, split: Split, index: int) -> torch.Tensor:

@@ -88,7 +88,7 @@ def detect(
                     if recorder:
                         recorder.add(indices, outputs, cap, with_priors)
                 else:
-                    final = _as_predictions(model.answer(pixels, given))
+                    final = as_predictions(model.answer(pixels, given))
                 for index, detections in zip(indices, decode(final, split.sizes[indices], cap), strict=True):
                     found[with_priors, index] = detections
 
@@ -104,7 +104,7 @@ def detect(
     )
 
 
-def _as_predictions(answers: Answers) -> Predictions:
+def as_predictions(answers: Answers) -> Predictions:
     """Padding needs no mark here, as its logits already rule it out."""
     kinds = torch.where(answers.prior_rows >= 0, QueryKind.PRIOR, QueryKind.SELECTED)
     return Predictions(answers.logits, box_convert(answers.xyxy, "xyxy", "cxcywh"), kinds)
