@@ -35,11 +35,14 @@ class Rival(nn.Module):
         self.model = model
         for name, values in (("mean", mean), ("std", std)):
             self.register_buffer(name, 255 * torch.tensor(values).view(3, 1, 1))
-        _use_native_norms(model)
-        _keep_boxes_precise(model)
         for part in model.modules():
             if isinstance(part, FeatureListNet):
                 _freeze(part, frozen_stride)
+            elif isinstance(part, hf.ResNetBackbone):  # DETR freezes all of it, as it misspells the stages' names
+                for index, stage in enumerate(part.encoder.stages):
+                    stage.requires_grad_(4 * 2**index > frozen_stride)
+        _use_native_norms(model)
+        _keep_boxes_precise(model)
 
     def train(self, mode: bool = True) -> Self:
         """The backbone's norms keep their statistics, as ours do."""

@@ -1,6 +1,5 @@
 """One optimiser step of a rival: its own loss, under our schedule and weight average."""
 
-from itertools import product
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from damm.configs.settings import TrainSettings
 from damm.detector.inputs.batches import Batch
+from damm.detector.training.optimiser import parameter_groups
 from damm.detector.training.trainer import schedule_share
 from damm.pipeline.hardware import Hardware
 
@@ -24,7 +24,8 @@ class RivalTrainer:
         self.settings, self.hardware, self._steps = settings, hardware, steps
         self.rival = rival.to(hardware.device, memory_format=torch.channels_last).train()  # pyright: ignore
         self.ema = ModelEmaV3(self.rival)
-        self.optimizer = torch.optim.AdamW(_parameter_groups(self.rival, settings), fused=True)
+        trained = [(name, one) for name, one in self.rival.named_parameters() if one.requires_grad]
+        self.optimizer = torch.optim.AdamW(parameter_groups(trained, settings), fused=True)
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.dtype == torch.float16)
         self.step, self.seconds = 0, 0.0
 
@@ -69,15 +70,3 @@ class RivalTrainer:
 
     def _parts(self) -> list[Any]:
         return [self.rival, self.ema, self.optimizer, self.scaler]
-
-
-def _parameter_groups(rival: Rival, settings: TrainSettings) -> list[dict[str, Any]]:
-    trained = [(name, parameter) for name, parameter in rival.named_parameters() if parameter.requires_grad]
-    return [
-        {
-            "params": [one for name, one in trained if ("backbone" in name, one.ndim > 1) == (in_backbone, decays)],
-            "rate": settings.backbone_rate if in_backbone else 1.0,
-            "weight_decay": settings.weight_decay * decays,
-        }
-        for in_backbone, decays in product((False, True), repeat=2)
-    ]

@@ -19,7 +19,7 @@ class Optimiser:
         self._settings = settings
         trained = {name: one for name, one in network.named_parameters() if one.requires_grad}
         hidden = [trained.pop(name) for name in list(trained) if settings.muon_rate and is_hidden(name, trained[name])]
-        self.adamw = torch.optim.AdamW(_parameter_groups(trained.items(), settings), fused=True)
+        self.adamw = torch.optim.AdamW(parameter_groups(trained.items(), settings), fused=True)
         self.muon = Muon(hidden, settings.weight_decay, dtype) if hidden else None
 
     @property
@@ -44,10 +44,11 @@ def is_hidden(name: str, weight: Tensor) -> bool:
     return min(len(weight), weight[0].numel()) >= _NARROWEST_HIDDEN
 
 
-def _parameter_groups(named: Iterable[tuple[str, Tensor]], settings: TrainSettings) -> list[dict[str, Any]]:
+def parameter_groups(named: Iterable[tuple[str, Tensor]], settings: TrainSettings) -> list[dict[str, Any]]:
+    """AdamW's groups, each with its share of the learning rate as `rate`."""
     groups: dict[tuple[float, float], list[Tensor]] = {}
     for name, parameter in named:
-        rate = settings.backbone_rate if name.startswith("backbone.") else 1.0
+        rate = settings.backbone_rate if "backbone" in name.split(".") else 1.0
         decay = settings.weight_decay if name.endswith(".weight") and parameter.ndim > 1 else 0.0
         groups.setdefault((rate, decay), []).append(parameter)
     return [{"params": parameters, "rate": rate, "weight_decay": decay} for (rate, decay), parameters in groups.items()]

@@ -74,6 +74,14 @@ def test_a_new_rt_detr_has_our_backbone_a_live_signal_and_precise_boxes(tmp_path
     assert outputs.pred_boxes.dtype == outputs.enc_topk_bboxes.dtype == outputs.logits.dtype == torch.float32
 
 
+@pytest.mark.parametrize("fields", ["like=fine-tuned model={detr}", "like=rt-detr"])
+def test_only_a_rivals_backbone_learns_at_the_lower_rate(trial_of, tiny, fields):
+    trainer = RivalRun(trial_of(f"a {fields.format(detr=tiny('detr'))} input.size=[64,64]")).trainer
+    backbone = set(trainer.rival.model.model.backbone.parameters())
+    rates = {(one in backbone, group["rate"]) for group in trainer.optimizer.param_groups for one in group["params"]}
+    assert rates == {(True, 0.1), (False, 1)}
+
+
 def test_a_rival_in_pieces_ends_as_one_in_one_piece(trial_of, tiny, monkeypatch):
     arm = f"a like=fine-tuned model={tiny('detr')} train.minutes=0.1 machine.save_seconds=2 input.size=[64,64]"
     whole, pieces = trial_of(arm), trial_of(arm, out="pieces")
