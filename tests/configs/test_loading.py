@@ -78,6 +78,11 @@ def test_a_misspelt_preset_gets_the_nearest():
         load_settings("smal")
 
 
+def test_tiny_is_small_on_fewer_pixels():
+    small = load_settings("small", overrides={"input.max_pixels": 512 * 512})
+    assert load_settings("tiny").model_dump() == small.model_dump()
+
+
 @pytest.mark.parametrize("preset", ["base", "small"])
 def test_presets_share_one_cache(preset):
     assert not load_settings(preset).model_dump(include=PRIOR_SECTIONS, exclude_unset=True)
