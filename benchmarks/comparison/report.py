@@ -42,7 +42,7 @@ class Report:
         parts = [
             self.title,
             _table([self._cells(row) for row in rows]),
-            _table([_claim_cells(row, self.summary.baseline) for row in rows if row.claim]),
+            _table([_claim_cells(row, self.summary.baseline, self.classes) for row in rows if row.claim]),
             _table([{"Arm": row.name, "What it sees of a prior": row.sees} for row in rows if row.sees]),
             "\n".join(f"- {note}" for note in notes),
         ]
@@ -81,21 +81,28 @@ class Report:
         return figure
 
 
-def _claim_cells(row: Row, baseline: str) -> dict[str, str]:
+def _claim_cells(row: Row, baseline: str, classes: Sequence[str]) -> dict[str, str]:
     claim = row.claim
     assert claim is not None
     theirs = {"Their AP": f"{claim.theirs:.1f}", "Their difference": f"{claim.theirs - claim.baseline:+.1f}"}
     ours = {"Our AP": _shown(row.ap)} | _difference_cells(row.difference, baseline)
+    for name in classes:
+        ours[f"In {name} AP"] = ", ".join(filter(None, _judged(row.class_differences.get(name))))
     return {"Claim": claim.source, "Arm": row.name} | theirs | ours
 
 
 def _difference_cells(difference: Difference | None, baseline: str) -> dict[str, str]:
-    gain = verdict = ""
-    if difference is not None:
-        gain, verdict = f"{difference.ap:+.1f}", "unknown"
-        if difference.margin is not None:
-            verdict = f"{'yes' if difference.beyond_noise else 'no'} (±{difference.margin:.1f})"
+    gain, verdict = _judged(difference)
     return {f"Against {baseline}": gain, "Beyond noise": verdict}
+
+
+def _judged(difference: Difference | None) -> tuple[str, str]:
+    """Its size, and whether it is beyond the noise."""
+    if difference is None:
+        return "", ""
+    if difference.margin is None:
+        return f"{difference.ap:+.1f}", "unknown"
+    return f"{difference.ap:+.1f}", f"{'yes' if difference.beyond_noise else 'no'} (±{difference.margin:.1f})"
 
 
 def _shown(spread: Spread | None, unit: float = 1, digits: int = 1) -> str:

@@ -1,7 +1,9 @@
 # The arms and sets of compare.py; docs/comparing.md explains the fields.
 # POOL stands for the number of selected queries that the default gets on the dataset.
 arms:
-  priors-alone: {kind: priors}
+  priors-alone:
+    kind: priors
+    claim: {source: "DAMM Table 1, the proposer", theirs: 35.5, baseline: 38.5}
   default:
     sees: the proposer's box, scores and embedding; the segmenter's outline, extent and mask quality
 

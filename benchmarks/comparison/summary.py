@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -72,6 +73,7 @@ class Row:
     precompute_seconds: float
     peak_mb: Spread | None
     difference: Difference | None  # from the baseline
+    class_differences: dict[str, Difference]  # a common class's AP varies far less between seeds than the mean
     seconds_to_best_rival: Spread | None  # until the curve first shows that rival's final AP, precompute included
 
 
@@ -86,25 +88,46 @@ class Summary:
 def summarise(ground: Ground, entries: Sequence[Entry], baseline: str) -> Summary:
     """Of the arms that have a finished seed."""
     finished = [(entry, results) for entry in entries if (results := entry.results())]
-    aps = {entry.name: [result.final.ap for result in results.values()] for entry, results in finished}
-    means = {name: statistics.fmean(values) for name, values in aps.items()}
+    aps = [(entry, [result.final.ap for result in results.values()]) for entry, results in finished]
+    rivals = {entry.name: statistics.fmean(values) for entry, values in aps if entry.arm.is_rival}
+    noise, differences = _contrast(aps, baseline)
+    by_class: dict[str, dict[str, Difference]] = defaultdict(dict)
+    for name in ground.dataset.classes:
+        class_aps = [
+            (entry, [ap for result in results.values() if (ap := result.per_class.get(name)) is not None])
+            for entry, results in finished
+        ]
+        for arm, difference in _contrast(class_aps, baseline)[1].items():
+            by_class[arm][name] = difference
+
+    target = max(rivals.values(), default=math.inf)
+    rows = [
+        _row(ground, entry, results, differences.get(entry.name), by_class[entry.name], target)
+        for entry, results in finished
+    ]
+    return Summary(baseline, max(rivals, key=rivals.__getitem__, default=None), noise, rows)
+
+
+def _contrast(arms: Sequence[tuple[Entry, list[float]]], baseline: str) -> tuple[Noise | None, dict[str, Difference]]:
+    """From each arm's seeds of one figure: their noise, and how each other arm differs from the baseline."""
+    means = {entry.name: statistics.fmean(values) for entry, values in arms if values}
     # The priors alone draw nothing at random.
-    seeds = {entry.name: math.inf if entry.arm.kind == "priors" else len(results) for entry, results in finished}
-    noise = Noise.of({entry.folder: aps[entry.name] for entry, _ in finished}.values())
-    best_rival = max((entry.name for entry, _ in finished if entry.arm.is_rival), key=means.__getitem__, default=None)
-
-    def difference(name: str) -> Difference | None:
-        if name == baseline or baseline not in means:
-            return None
+    seeds = {entry.name: math.inf if entry.arm.kind == "priors" else len(values) for entry, values in arms}
+    noise, differences = Noise.of({entry.folder: values for entry, values in arms}.values()), {}
+    for name in means.keys() - {baseline} if baseline in means else ():
         gain, margin = means[name] - means[baseline], noise and noise.margin(seeds[name], seeds[baseline])
-        return Difference(gain, margin, None if margin is None else abs(gain) > margin)
-
-    target = math.inf if best_rival is None else means[best_rival]
-    rows = [_row(ground, entry, results, difference(entry.name), target) for entry, results in finished]
-    return Summary(baseline, best_rival, noise, rows)
+        differences[name] = Difference(gain, margin, None if margin is None else abs(gain) > margin)
+    return noise, differences
 
 
-def _row(ground: Ground, entry: Entry, results: dict[int, Result], difference: Difference | None, target: float) -> Row:
+def _row(
+    ground: Ground,
+    entry: Entry,
+    results: dict[int, Result],
+    difference: Difference | None,
+    class_differences: dict[str, Difference],
+    target: float,
+) -> Row:
     splits = ("val",) if entry.arm.kind == "priors" else ("train", "val")
     charge = entry.priors.seconds_for(sum(len(ground.dataset.split(name)) for name in splits)) if entry.priors else 0
     runs = list(results.values())
@@ -122,5 +145,6 @@ def _row(ground: Ground, entry: Entry, results: dict[int, Result], difference: D
         precompute_seconds=charge,
         peak_mb=Spread.of(run.peak_mb for run in runs),
         difference=difference,
+        class_differences=class_differences,
         seconds_to_best_rival=Spread.of(reached(run.curve) for run in runs),
     )

@@ -38,7 +38,8 @@ def test_the_table_of_known_results(trial_of, tmp_path):
         "| default | 3 | 20.0 ± 1.0 |  |  | 3.0 ± 0.0 | 40.0 ± 2.0 | 10 ± 0 | 10.0 ± 0.0 | 1.2 |  | 9.2 ± 0.0 |" in text
     )
     assert "| no-priors | 1 | 10.0 | -10.0 | yes (±5.0) | 3.0 | 20.0 | 10 | 10.0 | 0.0 |  |  |" in text
-    assert "| DAMM Table 5, no fusion | fusion-none | 36.0 | -2.5 | 19.0 | -1.0 | no (±5.0) |" in text
+    assert "| DAMM Table 5, no fusion | fusion-none | 36.0 | -2.5 | 19.0 | -1.0 | no (±5.0) | -2.0, no (±9.9) |" in text
+    assert "| 10.0 | -10.0 | yes (±5.0) | -20.0, yes (±9.9) |" in text
     assert [row["precompute_seconds"] for row in json.loads((tmp_path / "a.b.json").read_text())["rows"]] == [
         70,
         0,
