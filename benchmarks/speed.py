@@ -71,13 +71,14 @@ class Runner:
 _runner: Runner
 
 
-def build(task: str, case: Case, builder: Builder, compiles: bool) -> None:
+def build(task: str, case: Case, builder: Builder, compiles_now: bool) -> None:
     global _runner
     transformers.logging.disable_progress_bar()
     multiprocessing.set_start_method("fork", force=True)  # for loaders, as in a program that was not spawned itself
     _runner = Runner(case, builder(), task == "training")
-    if compiles and case.hardware.device.type == "cpu":  # now, while the others do; on a GPU they might not all fit
+    if compiles_now:
         _runner.contender("sparse", "model")()
+        torch.cuda.empty_cache()
 
 
 def close() -> None:
@@ -136,7 +137,7 @@ def _ratio(theirs: list[float] | None, own: list[float]) -> str:
     return f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
 
 
-def compare(task: str, case: Case, scenes: list[tuple[str, str]], rounds: int, only: str) -> None:
+def compare(task: str, case: Case, scenes: list[tuple[str, str]], rounds: int, only: str, at_once: bool) -> None:
     builders = {name: one for name, one in contenders(task, case).items() if re.search(only, name)}
     with ExitStack() as stack:
         spawning = multiprocessing.get_context("spawn")
@@ -144,7 +145,9 @@ def compare(task: str, case: Case, scenes: list[tuple[str, str]], rounds: int, o
         for pool in pools.values():
             stack.callback(pool.submit, close)
         compiles = {name: "compiled" in name for name in builders}
-        building = [pools[name].submit(build, task, case, one, compiles[name]) for name, one in builders.items()]
+        building = [
+            pools[name].submit(build, task, case, one, compiles[name] and at_once) for name, one in builders.items()
+        ]
         for built in building:
             built.result()
         for crowd, scope in scenes:
@@ -175,6 +178,7 @@ def main(
     scopes: Annotated[str, typer.Option(help="The model alone, and from files to results.")] = "model,files",
     only: Annotated[str, typer.Option(help="A regular expression for the contenders.")] = "",
     compile: Annotated[bool, typer.Option(help="Add the rows with torch.compile.")] = True,
+    at_once: Annotated[bool, typer.Option(help="Compile those at once, if the GPU's memory holds them all.")] = False,
     assignments: options.Assignments = None,
     rounds: int = 5,
     device: str = "auto",
@@ -192,7 +196,7 @@ def main(
             width, height = map(int, size.split("x"))
             case = Case(Path(folder), backbone, (width, height), int(batch), device, compile, tuple(assignments or ()))
             case.write()
-            compare(task, case, scenes, rounds, only)
+            compare(task, case, scenes, rounds, only, at_once or not is_gpu)
 
 
 if __name__ == "__main__":

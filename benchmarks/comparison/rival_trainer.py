@@ -22,6 +22,8 @@ class RivalTrainer:
 
     def __init__(self, rival: Rival, settings: TrainSettings, steps: int | None, hardware: Hardware) -> None:
         self.settings, self.hardware, self._steps = settings, hardware, steps
+        if hardware.device.type == "cpu":  # torch's fused attention is slower there, by a sixth of DETR's step
+            rival.model.set_attn_implementation("eager")
         self.rival = rival.to(hardware.device, memory_format=torch.channels_last).train()  # pyright: ignore
         self.ema = ModelEmaV3(self.rival)
         trained = [(name, one) for name, one in self.rival.named_parameters() if one.requires_grad]
