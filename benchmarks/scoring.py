@@ -64,7 +64,7 @@ def synthetic_set(images: int, detections: int, objects: int, classes: int) -> t
     found_classes = np.where(near, class_ids[targets], rng.integers(classes, size=near.shape))
     scores = rng.random(near.shape) * np.where(near, 1, 0.6)
     dataset = Dataset(Path(), "coco", tuple(map(str, range(classes))), tuple(range(classes)), {"val": split})
-    return dataset, list(map(Detections, found, scores, found_classes))
+    return dataset, list(map(Detections, found, scores, found_classes, strict=True))
 
 
 def xywh(boxes: np.ndarray) -> list[list[float]]:

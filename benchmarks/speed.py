@@ -74,7 +74,7 @@ _runner: Runner
 def build(task: str, case: Case, builder: Builder, compiles_now: bool) -> None:
     global _runner
     transformers.logging.disable_progress_bar()
-    multiprocessing.set_start_method("fork", force=True)  # for loaders, as in a program that was not spawned itself
+    multiprocessing.set_start_method("fork", force=True)  # the peer's loader starts as ours does
     _runner = Runner(case, builder(), task == "training")
     if compiles_now:
         _runner.contender("sparse", "model")()

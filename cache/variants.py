@@ -55,7 +55,7 @@ class Variant(Section):
     def polygons_folder(self, cache: Path) -> Path:
         return cache / f"polygons-{self.id}"
 
-    def differences(self, other: "Variant") -> list[str]:
+    def differences(self, other: Variant) -> list[str]:
         """What `describe` would not show of why `other` is not this variant."""
         phrases = [" or ".join(alternatives) for alternatives in self.phrases]
         reasons = [] if self.phrases == other.phrases else [f"its phrases were {phrases}"]
@@ -103,7 +103,7 @@ def _read_manifest(path: Path) -> Variant | None:
         fields = json.loads(path.read_bytes())
         refuse_newer(fields, FORMAT_VERSION, path, CacheError)
         return Variant.model_validate(fields)
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         log.warning("%s is damaged. Run the same `damm precompute` again to rewrite it.", path)
         return None
 

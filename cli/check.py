@@ -44,7 +44,7 @@ def check(
         console.print(escaped(line), soft_wrap=True)
 
 
-def _print_counts(console: Console, report: "Report") -> None:
+def _print_counts(console: Console, report: Report) -> None:
     rows = []
     for name, split in report.splits.items():
         counts = (split.boxes, split.ignored, split.dropped, *split.sizes.values(), split.median_side)
@@ -56,7 +56,7 @@ def _print_counts(console: Console, report: "Report") -> None:
         print_table(console, ("class", *labelled), rows)
 
 
-def _crowded_lines(report: "Report") -> Iterator[str]:
+def _crowded_lines(report: Report) -> Iterator[str]:
     images = [
         (count, name, path) for name, split in report.splits.items() for path, count in split.most_crowded.items()
     ]
@@ -66,7 +66,7 @@ def _crowded_lines(report: "Report") -> Iterator[str]:
             yield f"  {count:,} {'box' if count == 1 else 'boxes'}: {_shorten(path, report.root)} ({name})"
 
 
-def _problem_lines(report: "Report", most: int | None) -> Iterator[str]:
+def _problem_lines(report: Report, most: int | None) -> Iterator[str]:
     for kind, group in groupby(report.problems, lambda problem: problem.kind):
         problems = list(group)
         yield from ("", f"{kind.capitalize()} ({len(problems):,})")

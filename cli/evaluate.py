@@ -109,7 +109,7 @@ def evaluate(
         print_scores(done.scores)
 
 
-def open_for_model(path: Path, card: "ModelCard | Card", names: list[str] | None, **reading: Any) -> "Dataset":
+def open_for_model(path: Path, card: ModelCard | Card, names: list[str] | None, **reading: Any) -> Dataset:
     """With the model's classes, unless `names` are others."""
     from .inputs import open_dataset
 

@@ -75,7 +75,7 @@ def export(
     print_json(summary.as_json()) if as_json else _print_summary(summary)
 
 
-def _print_summary(summary: "ExportSummary") -> None:
+def _print_summary(summary: ExportSummary) -> None:
     from .score_tables import print_comparison
 
     card, measured, (width, height) = summary.card, summary.measured, summary.card.canvas

@@ -92,8 +92,8 @@ def inspect(
 
 
 def _open_priors(
-    folder: Path, settings: "Settings", classes: list[str] | None, variant: str | None, run: "Run | None"
-) -> "PriorCache | None":
+    folder: Path, settings: Settings, classes: list[str] | None, variant: str | None, run: Run | None
+) -> PriorCache | None:
     """A run's own priors, unless others are named. A run can also be shown without any."""
     from ..cache import PriorCache, choose_variant, list_variants
 

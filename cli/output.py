@@ -15,21 +15,21 @@ def print_json(fields: Mapping[str, Any]) -> None:
     print(json.dumps(fields, allow_nan=False))
 
 
-def describe_precompute(summary: "PrecomputeSummary") -> str:
+def describe_precompute(summary: PrecomputeSummary) -> str:
     return (
         f"{summary.priors:,} priors for {summary.images:,} images in {summary.cache.folder} ({summary.computed:,} "
         f"computed, {summary.reused:,} reused, {summary.failed:,} failed, {summary.seconds:.0f} s)"
     )
 
 
-def describe_pictures(pictures: "Pictures", out: object) -> str:
+def describe_pictures(pictures: Pictures, out: object) -> str:
     return (
         f"{len(pictures.paths)} pictures in {out}: {pictures.drawn:,} priors drawn, "
         f"{pictures.hidden:,} below --threshold {pictures.threshold:g} left out"
     )
 
 
-def print_run(summary: "RunSummary", report: Path | None, as_json: bool) -> None:
+def print_run(summary: RunSummary, report: Path | None, as_json: bool) -> None:
     from .score_tables import print_comparison
 
     if as_json:

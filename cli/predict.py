@@ -70,7 +70,7 @@ def predict(
         raise typer.Exit(1)
 
 
-def _describe(summary: "PredictionSummary") -> str:
+def _describe(summary: PredictionSummary) -> str:
     seconds = dict(summary.seconds)
     loading, images = seconds.pop("loading"), max(1, summary.images)
     costs = ", ".join(f"{stage} {1000 * spent / images:,.0f}" for stage, spent in seconds.items())

@@ -67,7 +67,7 @@ def profile(
     print(_table(done), *notes, sep="\n")
 
 
-def _untrained(settings: "Settings", canvas: tuple[int, int]) -> "Model":
+def _untrained(settings: Settings, canvas: tuple[int, int]) -> Model:
     from ..detector.checkpoint import Model, ModelCard
 
     settings = settings.model_copy(update={"input": settings.input.model_copy(update={"size": canvas})})
@@ -79,7 +79,7 @@ def _untrained(settings: "Settings", canvas: tuple[int, int]) -> "Model":
     return Model(card, card.build_network())
 
 
-def _table(done: "Profile") -> str:
+def _table(done: Profile) -> str:
     lines = [f"{'':9}{'parameters':>12}{'GFLOPs an image':>17}{'ms a batch':>12}"]
     for name, cost in (done.parts | {"total": done.total}).items():
         lines.append(f"{name:9}{cost.parameters:12,}{cost.gflops:17.2f}{cost.latency_ms:12.1f}")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def report_on(summary: "RunSummary", cache: "PriorCache | None") -> Path | None:
+def report_on(summary: RunSummary, cache: PriorCache | None) -> Path | None:
     """The run's scores are still printed if its report cannot be written."""
     from ..viewer import write_report
 

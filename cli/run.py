@@ -67,8 +67,8 @@ def run(
 
 
 def run_stages(
-    dataset: "Dataset", settings: "Settings", cache: Path, out: Path, protocol: str | None = None
-) -> "tuple[RunSummary, PriorCache]":
+    dataset: Dataset, settings: Settings, cache: Path, out: Path, protocol: str | None = None
+) -> tuple[RunSummary, PriorCache]:
     from dataclasses import replace
 
     from ..detector.training import check_trainable, train

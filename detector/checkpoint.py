@@ -81,7 +81,7 @@ class Model:
     card: ModelCard
     network: Network
 
-    def with_budget(self, budget: str | None) -> "Model":
+    def with_budget(self, budget: str | None) -> Model:
         """The same weights, run as `--budget` says; None is the checkpoint's own. This model stays as it is."""
         network, settings = copy(self.network), self.card.settings
         try:

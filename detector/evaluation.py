@@ -62,14 +62,14 @@ def suit_protocol(detections: list[Detections], protocol: str) -> list[Detection
 def evaluate(
     dataset: Dataset,
     cache: PriorCache | None = None,
-    model: "Model | OnnxModel | None" = None,
+    model: Model | OnnxModel | None = None,
     *,
     split: str = "val",
     protocol: str | None = None,
     max_detections: int | None = None,
     machine: MachineSettings | None = None,
     run: Path | None = None,
-    ranks: "Ranks | None" = None,
+    ranks: Ranks | None = None,
 ) -> Evaluation:
     """Give a cache for the priors alone, a model for the model without priors, or both.
 

@@ -46,7 +46,7 @@ class SplitDetections:
 
 @torch.no_grad()
 def detect(
-    model: "Model | OnnxModel",
+    model: Model | OnnxModel,
     images: CachedSplit | Split,
     machine: MachineSettings | None = None,
     max_detections: int | None = None,

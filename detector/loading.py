@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .export.runtime import OnnxModel
 
 
-def open_model(path: Path, budget: str | None, machine: MachineSettings) -> "Model | OnnxModel":
+def open_model(path: Path, budget: str | None, machine: MachineSettings) -> Model | OnnxModel:
     if not is_onnx(path):
         return load_model(path).with_budget(budget)
     if budget is not None:

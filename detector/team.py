@@ -4,7 +4,7 @@ import atexit
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Self, TypeVar
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -12,8 +12,6 @@ from torch.distributed import PrefixStore  # pyright: ignore[reportPrivateImport
 
 from ..pipeline.hardware import is_out_of_memory
 from ..pipeline.ranks import PATIENCE, Ranks, lost_ranks
-
-Value = TypeVar("Value")
 
 
 class Team:
@@ -53,7 +51,7 @@ class Team:
         self.add_up([votes := torch.full((), float(flag), device=self._device)])
         return bool(votes)
 
-    def collect(self, value: Value) -> list[Value]:
+    def collect[Value](self, value: Value) -> list[Value]:
         """Every rank's, in order."""
         if self.count == 1:
             return [value]

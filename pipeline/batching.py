@@ -5,14 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from .hardware import Hardware
-
-Result = TypeVar("Result")
 
 _stop_signal: ContextVar[threading.Event | None] = ContextVar("stop_signal", default=None)  # ends this thread's work
 
@@ -45,7 +42,7 @@ class Batches:
     def __init__(self, device: torch.device, capacity: int) -> None:
         self._device, self.capacity = device, capacity
 
-    def run(self, work: Callable[[slice], Result], count: int, cost: int = 1) -> Iterator[Result]:
+    def run[Result](self, work: Callable[[slice], Result], count: int, cost: int = 1) -> Iterator[Result]:
         """`work`'s results for slices that cover `count` inputs, of which each takes up `cost` of the capacity."""
         start = 0
         while start < count:
@@ -63,7 +60,7 @@ class Batches:
             yield result
             start += size
 
-    def map_images(self, model: Callable[[Tensor], Sequence[Result]], images: Sequence[Tensor]) -> list[Result]:
+    def map_images[Result](self, model: Callable[[Tensor], Sequence[Result]], images: Sequence[Tensor]) -> list[Result]:
         """The result for each [3, H, W] image. Only equal sizes share a batch, as padding changes a model's answer."""
         results: dict[int, Result] = {}
         for shape in dict.fromkeys(image.shape for image in images):

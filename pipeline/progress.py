@@ -5,12 +5,10 @@ import time
 from collections.abc import Generator, Iterable
 from datetime import timedelta
 from types import TracebackType
-from typing import Self, TypeVar
+from typing import Self
 
 from rich import progress
 from rich.console import Console
-
-Item = TypeVar("Item")
 
 stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -64,7 +62,7 @@ class ProgressBar:
             stderr.print(f"{self._title} {self._done}/{self._total}, {self.remaining} to go  {note}".rstrip())
 
 
-def track(items: Iterable[Item], title: str, total: int) -> Generator[Item, None, None]:
+def track[Item](items: Iterable[Item], title: str, total: int) -> Generator[Item]:
     with ProgressBar(title, total) as bar:
         for item in items:
             yield item

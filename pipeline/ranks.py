@@ -23,7 +23,7 @@ class Ranks:
         self.store, self.own, self.count, self._rounds = store, own, count, 0
 
     @classmethod
-    def launched(cls) -> "Ranks":
+    def launched(cls) -> Ranks:
         """Those that torchrun or `accelerate launch` started."""
         return cls() if os.environ.get("WORLD_SIZE", "1") == "1" else _meet()
 

@@ -14,14 +14,11 @@ from contextlib import suppress
 from logging.handlers import QueueHandler
 from queue import SimpleQueue
 from types import SimpleNamespace
-from typing import IO, Any, Generic, TypeVar, cast
+from typing import IO, Any, Self, cast
 
 import torch
 
 from ..configs.errors import DammError
-
-Job = TypeVar("Job")
-Reply = TypeVar("Reply")
 
 # A terminal or Slurm signals the workers too, but stopping is up to the parent. This comes before the slow imports.
 _IGNORE_SIGNALS = "from signal import *; signal(SIGINT, SIG_IGN); signal(SIGTERM, SIG_IGN)"
@@ -31,14 +28,14 @@ class _Ended:
     """A worker's last message."""
 
 
-class Workers(Generic[Reply]):
+class Workers[Reply]:
     """A context manager, with which the processes end."""
 
     def __init__(self, devices: int) -> None:
         self._threads = max(1, torch.get_num_threads() // devices)
         self._inbox, self._processes, self._running = SimpleQueue[Any](), list["subprocess.Popen[bytes]"](), 0
 
-    def __enter__(self) -> "Workers[Reply]":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -46,7 +43,7 @@ class Workers(Generic[Reply]):
             process.kill()
             process.wait()
 
-    def start(
+    def start[Job](
         self, work: Callable[[Job], Iterator[Reply]], job: Job, device: str, variables: Mapping[str, str] = {}
     ) -> None:
         """`work` is a generator function at the top of its module. Only the first worker gives warnings."""
@@ -75,7 +72,7 @@ class Workers(Generic[Reply]):
     def signal_first(self, number: int) -> None:
         self._processes[0].send_signal(number)
 
-    def _relay(self, process: "subprocess.Popen[bytes]", request: object, device: str) -> None:
+    def _relay(self, process: subprocess.Popen[bytes], request: object, device: str) -> None:
         requests, replies, message = cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout), None
         with suppress(BrokenPipeError), process:
             try:
@@ -83,7 +80,7 @@ class Workers(Generic[Reply]):
                 requests.flush()
                 while message is not _Ended:
                     self._inbox.put(message := pickle.load(replies))
-            except (OSError, EOFError, pickle.UnpicklingError):
+            except OSError, EOFError, pickle.UnpicklingError:
                 self._inbox.put(
                     DammError(
                         f"The process for {device} ended early, with status {process.wait()}. Check that device and "

@@ -68,7 +68,7 @@ class PolygonTally:
         return tally
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*map(add, vars(self).values(), vars(other).values()))
+        return type(self)(*map(add, vars(self).values(), vars(other).values(), strict=True))
 
 
 def share_histogram(shares: NDArray[np.floating]) -> NDArray[np.int64]:
@@ -94,7 +94,7 @@ class Tally:
         return reduce(add, tallies, cls.empty(class_count))
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*map(add, vars(self).values(), vars(other).values()))
+        return type(self)(*map(add, vars(self).values(), vars(other).values(), strict=True))
 
     def add(
         self, numbers: NDArray[np.int64], split: Split, findings: Sequence[Finding], verdicts: Verdicts, ious: NDArray

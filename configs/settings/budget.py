@@ -35,7 +35,7 @@ class Budget(Section):
         return self
 
     @classmethod
-    def parse(cls, text: str, trained: "Budget") -> Self:
+    def parse(cls, text: str, trained: Budget) -> Self:
         """From parts joined by commas, such as `trained,score=0.05`. Raises ValueError."""
         parts: dict[str, Any] = {}
         spelled_out = ",".join(_WORDS.get(word, word) for word in map(str.strip, text.split(",")))

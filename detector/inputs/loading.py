@@ -1,9 +1,10 @@
 """Making batches ahead of the network, in worker processes where there are cores to spare."""
 
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Generator
@@ -12,19 +13,20 @@ from torch.utils.data import DataLoader, Dataset
 from ...configs.errors import DammError
 from ...pipeline.hardware import Hardware
 
-Item = TypeVar("Item")
-
 
 @contextmanager
-def load_ahead(make: Callable[[int], Item], numbers: range, hardware: Hardware) -> Iterator[Iterator[Item]]:
+def load_ahead[Item](make: Callable[[int], Item], numbers: range, hardware: Hardware) -> Iterator[Iterator[Item]]:
     """`make(number)` for each number, in order. The workers end with the block."""
     if hardware.device.type == "cuda":
         torch.cuda.set_device(hardware.device)  # or pinning would take memory on the first GPU too
+    workers = min(hardware.workers, len(numbers))
     loader = DataLoader(
         _Calls(make),
         batch_size=None,
         sampler=numbers,
-        num_workers=min(hardware.workers, len(numbers)),
+        num_workers=workers,
+        # Python's default would copy the labels to each worker, and run the caller's script again.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         collate_fn=_unchanged,
         pin_memory=hardware.device.type == "cuda",
         worker_init_fn=_leave_signals_to_parent,

@@ -1,7 +1,7 @@
 """One canvas with its priors and labels, composed from views of one or more images."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -49,9 +49,6 @@ class Shot(NamedTuple):
     view: View
 
 
-Rows = TypeVar("Rows", ScenePriors, SceneLabels)
-
-
 def compose(shots: Sequence[Shot], size: tuple[int, int], settings: QuerySettings) -> Scene:
     canvas = Image.new("RGB", size, _GREY)
     for shot in shots:
@@ -61,7 +58,7 @@ def compose(shots: Sequence[Shot], size: tuple[int, int], settings: QuerySetting
     return Scene(canvas, pick(priors, best), _join([_place_labels(shot) for shot in shots]))
 
 
-def pick(record: Rows, rows: slice | NDArray[Any]) -> Rows:
+def pick[Rows: (ScenePriors, SceneLabels)](record: Rows, rows: slice | NDArray[Any]) -> Rows:
     return type(record)(*(column[rows] for column in record))
 
 
@@ -82,5 +79,5 @@ def _place_labels(shot: Shot) -> SceneLabels:
     return pick(SceneLabels(boxes, shot.labels.class_ids, is_target), shown > 0)
 
 
-def _join(records: list[Rows]) -> Rows:
+def _join[Rows: (ScenePriors, SceneLabels)](records: list[Rows]) -> Rows:
     return type(records[0])(*map(np.concatenate, zip(*records, strict=True)))

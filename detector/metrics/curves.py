@@ -17,7 +17,7 @@ class Curve:
     objects: int
 
     @classmethod
-    def of(cls, outcomes: NDArray[np.int8], objects: int) -> "Curve":
+    def of(cls, outcomes: NDArray[np.int8], objects: int) -> Curve:
         """`outcomes` [D] is in order of falling score."""
         return cls(np.searchsorted(np.flatnonzero(outcomes == FALSE), np.flatnonzero(outcomes == HIT)), objects)
 

@@ -42,7 +42,7 @@ class Scores:
     classes: Mapping[str, ClassScores]
     recall: Recall
     notes: tuple[str, ...] = ()  # what a reader must know before comparing these figures with others
-    coco: "Scores | None" = None  # beside any other protocol
+    coco: Scores | None = None  # beside any other protocol
     is_agreement: bool = False  # the labels are a model's
 
     @property

@@ -82,7 +82,7 @@ class PriorSource:
         return None
 
     @cached_property
-    def _maker(self) -> "PriorMaker":
+    def _maker(self) -> PriorMaker:
         variant = self._card.priors
         assert variant is not None
         log.info("Computing priors with %s; --priors none is faster and less accurate.", variant.describe())
@@ -96,7 +96,7 @@ class PriorSource:
                 maker.segmenter  # noqa: B018
         return maker
 
-    def _make(self, variant: Variant, pinned: bool) -> "PriorMaker":
+    def _make(self, variant: Variant, pinned: bool) -> PriorMaker:
         from ...pipeline.prior_maker import PriorMaker  # a cache needs none of its libraries
 
         sections = variant.model_dump(include=PRIOR_SECTIONS)

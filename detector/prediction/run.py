@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from PIL import Image
 
@@ -24,8 +24,6 @@ from .outputs import KINDS, Outputs, writing
 from .sources import Input, find_inputs, searched_folders
 
 log = logging.getLogger(__name__)
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ def _video(detector: Detector, source: Input, outputs: Outputs, refresh: int, li
                     outputs.add(source.at(number), frame, found)
 
 
-def _read_ahead(items: Iterator[Item], costs: Costs) -> Generator[Item, None, None]:
+def _read_ahead[Item](items: Iterator[Item], costs: Costs) -> Generator[Item]:
     """The next is read while the last is worked on, so only waiting for it counts as a cost."""
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, items, None)

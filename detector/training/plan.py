@@ -46,7 +46,7 @@ class Request(Section):
     data: str | None  # None until the images have been read
 
     @classmethod
-    def of(cls, settings: Settings, variant: Variant | None, *splits: CachedSplit) -> "Request":
+    def of(cls, settings: Settings, variant: Variant | None, *splits: CachedSplit) -> Request:
         digest = hashlib.sha256()
         for images in splits:
             labels = images.split.labels
@@ -55,7 +55,7 @@ class Request(Section):
         data = digest.hexdigest()[:16] if splits else None
         return cls(settings=_deciding(settings), priors=variant and variant.id, data=data)
 
-    def changes_since(self, earlier: "Request") -> list[str]:
+    def changes_since(self, earlier: Request) -> list[str]:
         before = _deciding(Settings.model_validate(earlier.settings))  # a setting that is newer takes its default
         changes = [
             f"{section}.{key} was {before[section][key]}, and is now {value}"

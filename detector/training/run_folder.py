@@ -58,7 +58,7 @@ class RunFolder:
             refuse_newer(fields, FORMAT_VERSION, self.plan, RunError)
             plan = Plan.model_validate(fields)
             changes = request.changes_since(plan.request)
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise RunError(f"{self.plan} is damaged, or is not damm's. Give another --out.") from None
         if changes and has_work:
             raise RunError(
@@ -100,7 +100,7 @@ class RunFolder:
                 for mode in ("with_priors", "without_priors"):
                     whole = Detections(*(arrays[f"{mode}/{column}"] for column in ("boxes", "scores", "class_ids")))
                     modes.append([whole[start:end] for start, end in pairwise(arrays[f"{mode}/offsets"])])
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        except OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile:
             raise RunError(
                 f"{self.detections} is missing or damaged. `damm eval --model` still scores the run."
             ) from None

@@ -4,7 +4,7 @@ import codecs
 import re
 import stat
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
@@ -14,8 +14,6 @@ import yaml
 from ...configs.errors import DatasetError
 from ...configs.text_yaml import TextLoader
 from .limits import MAX_JSON_BYTES, MAX_TEXT_BYTES, MAX_XML_BYTES, MAX_XML_DEPTH, MAX_YAML_BYTES, MEBIBYTE
-
-Record = TypeVar("Record")
 
 _LINE = "#line"  # no XML attribute can have this name
 
@@ -57,7 +55,7 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     return [(number, text) for number, line in lines if (text := line.strip())]
 
 
-def read_json(path: Path, record: type[Record]) -> Record:
+def read_json[Record](path: Path, record: type[Record]) -> Record:
     """Fields that `record` lacks are skipped unparsed, which is what keeps COCO's masks out of memory."""
     data = read_bytes(path, MAX_JSON_BYTES)
     start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
@@ -71,7 +69,7 @@ def read_json(path: Path, record: type[Record]) -> Record:
         raise FileError(path, cause, data.count(b"\n", 0, at) + 1) from error
 
 
-def parse_json(data: memoryview | str, record: type[Record]) -> Record:
+def parse_json[Record](data: memoryview | str, record: type[Record]) -> Record:
     """Raises ValueError with the cause. Numbers may be quoted."""
     try:
         return msgspec.json.decode(data, type=record, strict=False)

@@ -58,16 +58,16 @@ def require_outside(out: Path, folders: Iterable[Path]) -> None:
 class Folder:
     """A folder that is listed at most once, however many formats look into it."""
 
-    def __init__(self, path: Path, known: dict[Path, "Folder"] | None = None) -> None:
+    def __init__(self, path: Path, known: dict[Path, Folder] | None = None) -> None:
         self.path, self.name = path, fold(path.name)
         self._known = {} if known is None else known
         self._known[path] = self
 
-    def at(self, path: Path) -> "Folder":
+    def at(self, path: Path) -> Folder:
         return self._known.get(path) or Folder(path, self._known)
 
     @property
-    def parent(self) -> "Folder":
+    def parent(self) -> Folder:
         return self.at(self.path.parent)
 
     def names(self, suffixes: Collection[str]) -> list[str]:
@@ -82,14 +82,14 @@ class Folder:
         found = self._files_by_name.get(name) or self._files_by_name.get(fold(name))
         return self.path / found if found else None
 
-    def child(self, name: str) -> "Folder | None":
+    def child(self, name: str) -> Folder | None:
         """The subfolder of that name, or the inner one where unzipping has doubled it."""
         child = self._children_by_name.get(name) or self._children_by_name.get(fold(name))
         if child and not child._listing[0] and [inner.name for inner in child.children] == [child.name]:
             return child.children[0]
         return child
 
-    def descend(self, parts: Iterable[str]) -> "Folder | None":
+    def descend(self, parts: Iterable[str]) -> Folder | None:
         folder = self
         for part in parts:
             folder = folder.parent if part == ".." else folder.child(part) or (fold(part) == folder.name and folder)
@@ -98,26 +98,26 @@ class Folder:
         return folder
 
     @cached_property
-    def nearby(self) -> list["Folder"]:
+    def nearby(self) -> list[Folder]:
         """This folder and those within SEARCH_DEPTH levels below it, shallowest first."""
         return [folder for _, folder in self._walk(SEARCH_DEPTH)]
 
-    def everything(self) -> Iterator["Folder"]:
+    def everything(self) -> Iterator[Folder]:
         for depth, folder in self._walk(MAX_FOLDER_DEPTH + 1):
             if depth > MAX_FOLDER_DEPTH:
                 raise DatasetError(f"{folder.path} is more than {MAX_FOLDER_DEPTH} folders deep; move it up or away")
             yield folder
 
-    def split_below(self, root: "Folder") -> str | None:
+    def split_below(self, root: Folder) -> str | None:
         """The split that the path from `root` to this folder names."""
         return split_named(*Path(os.path.relpath(self.path, root.path)).parts)
 
     @cached_property
-    def children(self) -> list["Folder"]:
+    def children(self) -> list[Folder]:
         paths, our_output = (self.path / name for name in self._listing[1]), OUTPUT_FOLDER.resolve()
         return [self.at(path) for path in paths if path != our_output]
 
-    def _walk(self, levels: int) -> Iterator[tuple[int, "Folder"]]:
+    def _walk(self, levels: int) -> Iterator[tuple[int, Folder]]:
         level, seen = [self], set()
         for depth in range(levels + 1):
             below = []
@@ -140,7 +140,7 @@ class Folder:
                 for entry in entries:
                     if not entry.name.startswith(".") and entry.name not in ("__MACOSX", "lost+found"):
                         (folders if entry.is_dir() else files).append(entry.name)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             pass  # an image list may name a folder that is gone; its images are reported one by one
         except OSError as error:
             if self.path.is_relative_to(next(iter(self._known))):  # folders around the dataset may well be closed
@@ -152,5 +152,5 @@ class Folder:
         return {fold(name): name for name in self._listing[0]} | {name: name for name in self._listing[0]}
 
     @cached_property
-    def _children_by_name(self) -> dict[str, "Folder"]:
+    def _children_by_name(self) -> dict[str, Folder]:
         return {child.name: child for child in self.children} | {child.path.name: child for child in self.children}

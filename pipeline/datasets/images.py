@@ -114,7 +114,7 @@ def _orientation(image: Image.Image) -> int:
     try:
         # The base method reads the header alone, whereas PNG's own would decode the whole image.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-    except (SyntaxError, ValueError, OSError):
+    except SyntaxError, ValueError, OSError:
         return 1  # viewers too show the pixels as stored if the EXIF block is damaged
     return int(orientation) if orientation in _TO_UPRIGHT else 1
 

@@ -1,7 +1,5 @@
 """Finding the images that a label file names, wherever below the dataset's folder they lie."""
 
-# ruff: noqa: PTH110, PTH112, PTH113  # the methods of Path raise for a name that is too long
-
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -77,10 +75,10 @@ class ImageFinder:
         """Where a missing image belongs, going by the `homes` of those that were found. Never another image's path."""
         *folders, file = parts_of(name + (".jpg" if self._by_stem else ""))
         as_written = listed_in.parent.joinpath(*folders)
-        if folders and os.path.isdir(as_written):
+        if folders and as_written.is_dir():
             return os.path.normpath(as_written / file)
         home = homes.get(fold(folders[-1]) if folders else "") or next(iter(homes.values()), listed_in.parent)
-        return str(as_written / file if os.path.exists(home / file) else home / file)
+        return str(as_written / file if (home / file).exists() else home / file)
 
     def _choose(self, name: str, found: list[Candidate], listed_in: Path, split: str, has_folder: bool) -> str | None:
         wanted = parts_of(name)[:-1]
@@ -88,7 +86,7 @@ class ImageFinder:
             return f"{found[0][0].path}{os.sep}{found[0][1]}"  # the usual case, with nothing to weigh
         if wanted or not found:
             for base in (listed_in.parent, self._root.path):
-                if os.path.isfile(literal := base / name):
+                if (literal := base / name).is_file():
                     return os.path.normpath(literal)
 
         def is_foreign(folder: Folder) -> bool:

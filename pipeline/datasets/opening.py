@@ -117,9 +117,9 @@ def read_dataset(
 
 def _source(path: Path, frame_step: int, limit: int | None) -> Source:
     path = Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises for an unknown user
-    if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for long names and closed folders
+    if path.is_dir():
         return Source(Folder(path.resolve()), None, frame_step, limit)
-    if not os.path.isfile(path):  # noqa: PTH113
+    if not path.is_file():
         raise DatasetError(f"{path} does not exist; give a dataset's folder, or its JSON or YAML file")
     folder = path.parent.resolve()
     root = folder.parent if fold(folder.name) == "annotations" else folder

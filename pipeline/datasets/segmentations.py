@@ -50,7 +50,7 @@ def _rings(text: msgspec.Raw, size: tuple[int, int]) -> Rings:
             return _runs(value) if value.size[::-1] == size else []
         polygons = value if value and isinstance(value[0], list) else [value]  # some tools write a lone polygon bare
         return [np.reshape(polygon, (-1, 2)).astype(np.float64) for polygon in polygons if np.size(polygon) >= 6]
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return []
 
 

@@ -4,17 +4,13 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
-from typing import TypeVar
 
 from ..progress import track
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _MOST_THREADS = 8  # each holds one decoded image
 
 
-def map_in_threads(
+def map_in_threads[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item], title: str, per_task: int = 1
 ) -> Iterator[Result]:
     """The results in order, under a progress bar. Quick work wants several items `per_task`."""

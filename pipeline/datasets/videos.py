@@ -128,7 +128,7 @@ def _frame_folder(video: Path) -> Path:
 def _known_length(folder: Path) -> int | None:
     try:
         return int((folder / "length").read_text())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

@@ -20,7 +20,7 @@ class Job:
     batches: Sequence[Batch]
 
 
-def compute_in_processes(job: Job, devices: Sequence[str]) -> Generator[Outcome, None, None]:
+def compute_in_processes(job: Job, devices: Sequence[str]) -> Generator[Outcome]:
     with Workers[Outcome](len(devices)) as workers:
         for index, device in enumerate(devices[: len(job.batches)]):
             share = replace(job, settings=job.settings.on(device), batches=job.batches[index :: len(devices)])

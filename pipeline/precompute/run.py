@@ -111,7 +111,7 @@ def _drop_cached(batches: list[Batch], images: ImageList, cache: PriorCache, tal
 
 
 def _store(
-    outcomes: Generator[Outcome, None, None], total: int, writer: CacheWriter, tally: _Tally, meter: RecallMeter | None
+    outcomes: Generator[Outcome], total: int, writer: CacheWriter, tally: _Tally, meter: RecallMeter | None
 ) -> None:
     started, report_after = time.monotonic(), _FIRST_REPORT_SECONDS
     with ProgressBar("Priors", total) as bar:

@@ -28,7 +28,7 @@ class Outcome:
 
 def compute_in_threads(
     maker: PriorMaker, cache: PriorCache, images: ImageList, batches: Sequence[Batch]
-) -> Generator[Outcome, None, None]:
+) -> Generator[Outcome]:
     queue = deque[Future[Outcome]]()
     with model_threads(maker.hardware) as pool:
         for batch in batches:

@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-import transformers
-from packaging.version import Version
 from PIL.Image import Image, Resampling
-from torch import Tensor, nn
+from torch import Tensor
 from torchvision.ops import box_convert, box_iou, nms
 from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
 
@@ -19,7 +17,6 @@ from ..hardware import Hardware
 from ..weights import Weights
 from .base import Candidates, Proposer
 
-MISPLACES_TOKENS = Version(transformers.__version__) < Version("5.27")
 _FILTER = Resampling.BILINEAR
 _THINNEST_INPUT = 64  # pixels; a thinner one has fewer cells than the model has queries
 _SAME_OBJECT_IOU = 0.9
@@ -42,8 +39,6 @@ class GroundingDinoProposer(Proposer):
         self.processor = processor.image_processor
         self.processor.do_resize = False  # it rounds sizes, and pixels, otherwise than the original code
         self._model = weights.load_model(AutoModelForZeroShotObjectDetection).to(self._device)
-        if MISPLACES_TOKENS:
-            correct_text_positions(self._model.model)
         replace_slow_attention(self._model)
         lower_precision(self._model.model.backbone, hardware)
         for layer in self._model.model.encoder.layers:
@@ -73,24 +68,6 @@ def input_size(size: tuple[int, int], shortest: int, longest: int) -> tuple[int,
     new_short = round(longest * short / long) if long / short * shortest > longest else shortest
     sides = (new_short, new_short * long // short) if new_short >= _THINNEST_INPUT else (_THINNEST_INPUT, longest)
     return sides if size[0] < size[1] else (sides[1], sides[0])
-
-
-def correct_text_positions(model: Any) -> None:
-    """transformers 5.17 puts each `.` at position 0, and rounds the encoder's text position embedding to integers."""
-
-    def positions(same_phrase: Tensor) -> Tensor:
-        """[B, T, T] -> [B, T] each token's place in its phrase."""
-        return same_phrase.tril(-1).sum(-1)
-
-    def before_bert(_: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        token_ids, same_phrase, token_types, _wrong = args
-        return token_ids, same_phrase, token_types, positions(same_phrase[:, 0])
-
-    def before_encoder(_: nn.Module, args: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        return args, options | {"text_position_ids": positions(~options["text_self_attention_masks"]).float()}
-
-    model.text_backbone.register_forward_pre_hook(before_bert)
-    model.encoder.register_forward_pre_hook(before_encoder, with_kwargs=True)
 
 
 def build_prompts(phrases: Sequence[tuple[str, str]], tokenizer: Any, max_tokens: int) -> list[Prompt]:

@@ -47,7 +47,7 @@ class Weights:
     def model_type(self) -> str:
         try:
             return json.loads((self.folder / "config.json").read_bytes())["model_type"]
-        except (OSError, ValueError, KeyError, TypeError):
+        except OSError, ValueError, KeyError, TypeError:
             raise self.unusable("it has no readable config.json") from None
 
     @cached_property

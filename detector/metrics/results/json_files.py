@@ -62,7 +62,7 @@ class _Collector:
             self._refuse(f'"{box_key}" is {shown(box)}, not [x, y, width, height].')
         try:
             self.numbers.extend(map(float, [*box, score]))
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             self._refuse(f"the box {shown(box)} and the score {shown(score)} must be plain numbers.")
         self.image_codes.append(self.images.setdefault(image, len(self.images)))
         self.category_codes.append(self.categories.setdefault(category, len(self.categories)))
@@ -81,7 +81,7 @@ def _values(source: Source, object_hook: Callable[[dict[str, Any]], Any]) -> Ite
                 f"{source.path}, line {error.lineno}, column {error.colno}",
                 f"not valid JSON ({error.msg}). Write the file again with a JSON library.",
             )
-        except (RecursionError, ValueError):
+        except RecursionError, ValueError:
             refuse(str(source.path), f"it has nesting or numbers beyond what JSON readers take. {_EXPECTED}")
         yield value
 

@@ -31,7 +31,7 @@ class NameIndex:
                 table[key] = index if table.get(key, index) == index else None
 
     @classmethod
-    def of(cls, names: Iterable[Any]) -> "NameIndex":
+    def of(cls, names: Iterable[Any]) -> NameIndex:
         return cls((str(name), index) for index, name in enumerate(names))
 
     def find(self, name: Any) -> int | None:

@@ -107,7 +107,7 @@ def _crowdhuman_files(dataset: Dataset, split: Split, detections: Sequence[Detec
         boxes = [{"box": box, "score": score, "tag": 1} for box, score, _ in _rows(found)]
         return json.dumps({"ID": stem, "width": size[0], "height": size[1], "dtboxes": boxes}) + "\n"
 
-    lines = map(line, image_stems(split), split.sizes.tolist(), detections)
+    lines = map(line, image_stems(split), split.sizes.tolist(), detections, strict=True)
     yield Path(f"crowdhuman-{split.name}", "detections.odgt"), lines
 
 

@@ -136,7 +136,7 @@ def _yaml_images(source: Source, path: Path, settings: dict[str, Any]) -> dict[s
                 paths += finder.find([line for _, line in read_lines(found)], found, split)
             elif len(entries) > 1:
                 raise FileError(path, f"`{split}` names {entry}, which does not exist; correct or remove it")
-            if found and re.match(r"[/\\]|[A-Za-z]:", entry) and not os.path.exists(entry):  # noqa: PTH110
+            if found and re.match(r"[/\\]|[A-Za-z]:", entry) and not Path(entry).exists():
                 source.note(path, f"{entry} does not exist, so {getattr(found, 'path', found)} is read instead")
         if paths:
             images[split] = list(dict.fromkeys(paths))
@@ -156,7 +156,7 @@ def _locate(entry: str, bases: list[Folder]) -> Folder | Path | None:
     parts = parts_of(entry)
     if not parts:
         return bases[0]
-    if Path(entry).is_absolute() and os.path.exists(entry):  # noqa: PTH110 - Path.exists raises in closed folders
+    if Path(entry).is_absolute() and Path(entry).exists():
         return bases[0].at(Path(entry)) if Path(entry).is_dir() else Path(entry)
     # Without its split's name, `test/images` would be any folder of images.
     shortest = 2 if len(parts) > 1 and split_named(parts[-2]) and not split_named(parts[-1]) else 1
@@ -238,7 +238,7 @@ def _polygons(path: Path, lines: list[int], size: tuple[int, int]) -> list[Rings
         try:
             values = parse_row(rows[line])[1:]
             polygons.append([np.reshape(values, (-1, 2)) * size] if len(values) > 4 else [])
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise FileError(path, "has changed since the dataset was opened; run the command again", line) from None
     return polygons
 

@@ -145,7 +145,7 @@ def test_nothing_of_a_query_type_that_is_off_reaches_the_model(preset, appearanc
     ):
         priors = batch.priors._replace(**{name: getattr(batch.priors, name).square() for name in columns})
         found = network(batch.images, priors).final
-        assert all(map(torch.equal, found, expected)) != is_on
+        assert all(map(torch.equal, found, expected, strict=True)) != is_on
 
 
 def test_the_focal_loss_is_deformable_detrs():

@@ -7,12 +7,12 @@ from PIL import Image
 from damm.configs.settings import ProposerSettings
 from damm.pipeline.hardware import Hardware
 from damm.pipeline.proposers import load_proposer
-from damm.pipeline.proposers.grounding_dino import correct_text_positions, input_size
+from damm.pipeline.proposers.grounding_dino import input_size
 from damm.pipeline.weights import find_weights
 
 
 @pytest.mark.parametrize("family", ["GroundingDino", "MMGroundingDino"])
-def test_tokens_have_the_originals_positions_in_every_transformers(tiny, family):
+def test_tokens_have_the_originals_positions(tiny, family):
     weights = find_weights(tiny("grounding_dino", family=family), "proposer")
     phrases = {name: [name] for name in ("traffic light", "car")}
     proposer = load_proposer(weights, phrases, ProposerSettings(), Hardware(torch.device("cpu"), torch.float32))
@@ -22,12 +22,10 @@ def test_tokens_have_the_originals_positions_in_every_transformers(tiny, family)
         lambda _, __, options: seen.append(options["position_embeddings"]), with_kwargs=True
     )
     expected = torch.tensor([[0, 0, 1, 2, 0, 1, 0]])  # [CLS] traffic light . car . [SEP]
-    for _ in ("as loaded", "corrected, even where there was no need"):
-        proposer.look([Image.new("RGB", (64, 64))])
-        positions, embeddings = seen[-2:]
-        assert positions.equal(expected)
-        torch.testing.assert_close(embeddings[..., 2], torch.sin(2 * torch.pi * expected / 10000 ** (2 / 32)))
-        correct_text_positions(model)
+    proposer.look([Image.new("RGB", (64, 64))])
+    positions, embeddings = seen
+    assert positions.equal(expected)
+    torch.testing.assert_close(embeddings[..., 2], torch.sin(2 * torch.pi * expected / 10000 ** (2 / 32)))
 
 
 @given(st.integers(1, 20000), st.integers(1, 20000))

@@ -8,7 +8,7 @@ from damm.configs.errors import SettingsError
 from damm.configs.settings import ProposerSettings
 from damm.pipeline.hardware import Hardware
 from damm.pipeline.proposers import load_proposer
-from damm.pipeline.proposers.grounding_dino import MISPLACES_TOKENS, build_prompts, correct_text_positions
+from damm.pipeline.proposers.grounding_dino import build_prompts
 from damm.pipeline.proposers.phrases import choose_phrases
 from damm.pipeline.weights import find_weights
 
@@ -39,8 +39,6 @@ def run_zero_shot(folder, text):
     model = transformers.AutoModelForZeroShotObjectDetection.from_pretrained(folder)
     if "grounding" in model.config.model_type:  # as the original code has it
         processor.image_processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
-        if MISPLACES_TOKENS:
-            correct_text_positions(model.model)
     inputs = processor(images=IMAGE, text=text, return_tensors="pt")
     with torch.no_grad():
         return processor, inputs["input_ids"], model(**inputs)
@@ -155,10 +153,7 @@ def test_low_precision_leaves_boxes_their_resolution(tiny, dtype):
     assert 0 < np.abs(np.sort(exact, 0) - np.sort(lowered, 0)).max() < 0.15  # a bfloat16 head steps by 0.6 px here
 
 
-queries_tie = pytest.mark.skipif(MISPLACES_TOKENS, reason="this version's tiny model has cells that bfloat16 reorders")
-
-
-@pytest.mark.parametrize("name", [pytest.param("grounding_dino", marks=queries_tie), "owl"])
+@pytest.mark.parametrize("name", ["grounding_dino", "owl"])
 def test_low_precision_keeps_text_prompted_scores_close(tiny, name):
     exact, lowered = (propose(tiny(name), ["car", "bus"], one).scores for one in (torch.float32, torch.bfloat16))
     assert 0 < np.abs(exact.max(1) - lowered.max(1)).max() < 0.02
