@@ -28,10 +28,9 @@ from damm.pipeline.datasets import Split, open_dataset
 from damm.pipeline.hardware import find_hardware
 
 SCRIPT = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs" / "export.md").read_text(), re.S)[0]
-KEPT = 500  # pairs of query and class, as in `damm eval`
 
 
-def run_script(file: Path, split: Split) -> list[Detections]:
+def run_script(file: Path, split: Split, cap: int) -> list[Detections]:
     """The script's own text runs on each image. Only its session is kept from one to the next."""
     session, found = OnnxModel.open(file).session, []
     for sample in split:
@@ -43,7 +42,7 @@ def run_script(file: Path, split: Split) -> list[Detections]:
         ):
             exec(SCRIPT, names)
         boxes, scores = names["boxes"] * (names["image"].size * 2), names["scores"]
-        rows, class_ids = np.unravel_index(np.argsort(-scores, axis=None)[:KEPT], scores.shape)
+        rows, class_ids = np.unravel_index(np.argsort(-scores, axis=None)[:cap], scores.shape)
         found.append(Detections(boxes[rows], scores[rows, class_ids], class_ids))
     return found
 
@@ -89,7 +88,8 @@ def main(
     engines = {f"PyTorch, {one.precision}": Engine(model.network, one) for one in processors}
     if scored:
         found = {name: run_engine(engine, model, split) for name, engine in engines.items()}
-        for name, detections in (found | {file.name: run_script(file, split) for file in files}).items():
+        found |= {file.name: run_script(file, split, model.card.detection_cap) for file in files}
+        for name, detections in found.items():
             figures = score(opened, split, detections).figures
             print(f"{name:24}", *(f"{key} {figures[key]:6.2f}" for key in ("AP", "AP50", "AP75")), sep="  ")
     rows = engines | {file.name: OnnxModel.open(file).answer for file in files}
