@@ -110,7 +110,7 @@ class Tally:
 
         columns = (numbers[found.images], found.class_ids, levels, verdicts.outcomes, qualities)
         self.detection_parts.append(np.rec.fromarrays(columns, _DETECTION))
-        levels, kinds, class_ids = (np.append(column, NO_LEVEL) for column in (levels, kinds, found.class_ids))
+        levels, kinds, class_ids = (np.append(column, [NO_LEVEL]) for column in (levels, kinds, found.class_ids))
         owners = np.repeat(numbers, np.diff(split.offsets))
         columns = (
             *(column[is_object] for column in (owners, labels.class_ids, object_sizes)),

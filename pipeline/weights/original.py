@@ -1,5 +1,6 @@
 """A checkpoint as its makers publish it, read as data alone and loaded into transformers' classes."""
 
+import pickle
 import re
 import warnings
 from argparse import Namespace
@@ -7,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from zipfile import is_zipfile
 
 import torch
 
@@ -79,11 +79,15 @@ def open_original(name: str, role: str, file: Path, update: bool) -> OriginalWei
 
 
 def _read(file: Path) -> Tensors:
-    file.open("rb").close()  # a file that may not be read is not a damaged one
+    with file.open("rb") as opened:  # outside the `try`, as a file that may not be read is not a damaged one
+        if opened.read(1) == pickle.PROTO:
+            raise ValueError(
+                "it is a bare pickle, as PyTorch wrote before 1.6, which is unsafe to read; have its maker save it anew"
+            )
     try:
         # Training scripts store their arguments beside the weights. A Namespace only holds values.
         with torch.serialization.safe_globals([Namespace]), warnings.catch_warnings(action="ignore"):
-            content = torch.load(str(file), map_location="cpu", weights_only=True, mmap=is_zipfile(file))
+            content = torch.load(str(file), map_location="cpu", weights_only=True, mmap=True)
     except Exception as error:  # damage can raise nearly any kind
         if code := re.search(r"GLOBAL (\S+)", str(error)):
             raise ValueError(f"it holds Python code ({code[1]}) as well as data, and code is never run") from error

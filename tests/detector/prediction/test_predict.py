@@ -48,7 +48,8 @@ def picture(*boxes, size=(128, 96)):
 def write_video(path, frames):
     with av.open(str(path), "w") as container:
         stream = container.add_stream("ffv1", 12)  # lossless, so that the colours stay exact
-        (stream.width, stream.height), stream.pix_fmt = frames[0].size, "bgr0"
+        codec = stream.codec_context
+        (codec.width, codec.height), codec.pix_fmt = frames[0].size, "bgr0"
         for frame in [*map(av.VideoFrame.from_image, frames), None]:
             container.mux(stream.encode(frame))
     return path

@@ -39,7 +39,7 @@ def test_original_checkpoints_give_priors_whatever_their_names(save, hub):
     training = {"args": argparse.Namespace(lr=1e-4), "optimizer": {"state": {0: {"exp_avg": torch.ones(3)}}}}
     models = {
         "proposer.model": save({"model": published, **training}, "sam_vit_h_4b8939.pth"),
-        "segmenter.model": save(TENSORS["segmenter"], "swint", _use_new_zipfile_serialization=False),
+        "segmenter.model": save(TENSORS["segmenter"], "swint"),
     }
     maker = PriorMaker(["car", "traffic light"], load_settings(overrides=models | {"tiling.mode": "never"}))
     (priors,) = maker([draw_image(np.random.default_rng(0), (400, 64))[0]])
@@ -94,14 +94,16 @@ def test_a_missing_stray_or_misshapen_weight_is_named(save, role, name, shape, m
         load(save(tensors | ({name: torch.ones(shape)} if shape else {})), role)
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_code_in_a_checkpoint_is_refused_and_never_runs(save, tmp_path, zipped):
+@pytest.mark.parametrize(
+    ("zipped", "cause"), [(True, r"holds Python code \(\w+.mkdir\).*never run"), (False, "before 1.6.*save it anew")]
+)
+def test_code_in_a_checkpoint_is_refused_and_never_runs(save, tmp_path, zipped, cause):
     class Code:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     path = save({"model": TENSORS["segmenter"], "extra": Code()}, _use_new_zipfile_serialization=zipped)
-    with pytest.raises(ModelError, match=r"holds Python code \(\w+.mkdir\).*never run"):
+    with pytest.raises(ModelError, match=cause):
         find_weights(path, "segmenter")
     assert not (tmp_path / "ran").exists()
 
