@@ -49,7 +49,7 @@ class Layer:
 
     def read(self, name: bytes) -> Columns:
         place = self._places[self._names.searchsorted(name)]
-        number = self._starts.searchsorted(place, "right") - 1
+        number = self._starts.searchsorted(place, "right").item() - 1
         shard = self._shards[number]
         try:
             return shard.read(place - self._starts[number], name)

@@ -52,7 +52,7 @@ def write_sample(folder: Path) -> Path:
 
 def _collage(random: np.random.Generator) -> tuple[Image.Image, list[tuple[str, list[float]]]]:
     """An image, and each object's class and xywh box."""
-    texture = _shipped(random.choice(_TEXTURES)).convert("L").resize(tuple((2 * _CELL).tolist()))
+    texture = _shipped(random.choice(_TEXTURES)).convert("L").resize((2 * _CELL).tolist())
     dark, light = (tuple(random.integers(low, low + 70, 3).tolist()) for low in (40, 130))
     collage = ImageOps.colorize(texture, dark, light)
     objects = []

@@ -60,7 +60,7 @@ def describe_priors(inspection: Inspection, split: str | None) -> Figures:
         level = best_level(own.sum(1), total) if total >= FEWEST_OBJECTS else None
         per_class[name] = _describe_class(own, counts[index], threshold if level is None else level / 100) | {
             "has_own_threshold": level is not None,
-            "polygon_iou": _percent(iou_sums[index], iou_counts[index]),
+            "polygon_iou": _percent(float(iou_sums[index]), int(iou_counts[index])),
             "taken_for": taken_for.get(index),
         }
 
@@ -112,9 +112,9 @@ def _describe_class(reaching: NDArray[np.int64], objects: NDArray[np.int64], thr
     """From [3, 3, LEVELS] detections kept, by outcome and size, and [3] objects by size."""
 
     def at(level: int) -> Figures:
-        sizes = zip(SIZE_RANGES, reaching[..., level].T, objects, strict=True)
+        sizes = zip(SIZE_RANGES, reaching[..., level].T, objects.tolist(), strict=True)
         by_size = {size: _rates(kept, count) for size, kept, count in sizes}
-        return _rates(reaching[..., level].sum(1), objects.sum()) | {"by_size": by_size}
+        return _rates(reaching[..., level].sum(1), int(objects.sum())) | {"by_size": by_size}
 
     return at(0) | {"best": {"threshold": threshold} | at(level_of(threshold))}
 
@@ -170,7 +170,7 @@ def _describe_mistakes(tally: Tally, classes: Sequence[str]) -> Figures:
             if counts[index]
         },
         "confusion": {
-            "classes": [classes[index] for index in plotted],
+            "classes": [classes[index] for index in plotted.tolist()],
             "counts": _confusion(objects, false, level, plotted).tolist(),
         },
     }

@@ -18,7 +18,7 @@ class View:
     def whole(cls, image_size: tuple[int, int], canvas: tuple[int, int]) -> Self:
         return cls(np.divide(canvas, image_size), np.zeros(2), np.array([0, 0, *canvas]))
 
-    def points(self, points: NDArray[np.floating]) -> NDArray[np.float64]:
+    def points(self, points: NDArray[np.floating]) -> NDArray[np.floating]:
         """[..., 2] image pixels -> canvas pixels."""
         return points * self.scale + self.shift
 

@@ -42,6 +42,6 @@ def display_thresholds(dataset: Dataset, split: Split, detections: Sequence[Dete
     tuned = {
         name: threshold
         for name, rows, count in zip(pool.classes, class_slices(found.class_ids, class_count), counts, strict=True)
-        if (threshold := _best_threshold(outcomes[rows], found.scores[rows], count)) is not None
+        if (threshold := _best_threshold(outcomes[rows], found.scores[rows], int(count))) is not None
     }
     return [tuned.get(name, fallback) for name in dataset.classes]

@@ -72,7 +72,8 @@ def random_view(
     random: np.random.Generator,
 ) -> View:
     """The image zoomed, perhaps mirrored, and slid within an xyxy `cell`, with the point `focus` in sight."""
-    scale = np.divide(canvas, image_size) * np.exp(random.uniform(*np.log(settings.zoom)))
+    least, most = np.log(settings.zoom)
+    scale = np.divide(canvas, image_size) * np.exp(random.uniform(least, most))
     extent, room = scale * image_size, cell[2:] - cell[:2]
     mirrored = random.random() < settings.flip
     # The image covers as much of the cell as it can.

@@ -21,7 +21,7 @@ class RecallMeter:
     def add(self, number: int, proposals: Proposals) -> None:
         """`number` counts images through the splits in turn."""
         split = int(self._starts.searchsorted(number, "right")) - 1
-        labels = self._splits[split][number - self._starts[split]].labels
+        labels = self._splits[split][number - int(self._starts[split])].labels
         labels, reaching = labels[labels.kinds == Kind.OBJECT], proposals.reaching(self._threshold)
         overlaps = box_ious(proposals.boxes[:, None], labels.boxes)
         np.add.at(self._found, labels.class_ids, ((overlaps >= _MATCHING_IOU) & reaching[:, labels.class_ids]).any(0))

@@ -84,7 +84,7 @@ def precompute(dataset: Dataset, settings: Settings, cache: Path | str | None = 
             _store(outcomes, sum(map(len, batches)), writer, tally, meter)
         shares = ranks.gather([tally.images - reused, reused, tally.priors, list(tally.proposed)])
 
-    computed, reused, priors = np.sum([share[:3] for share in shares], 0).tolist()
+    computed, reused, priors = (sum(share[column] for share in shares) for column in range(3))
     proposed = {class_id for share in shares for class_id in share[3]}
     unproposed = [name for class_id, name in enumerate(variant.classes) if class_id not in proposed]
     if unproposed and computed + reused and ranks.is_first:

@@ -63,7 +63,7 @@ def read_visdrone(sources: Sequence[Source], dataset: Dataset, split: Split) -> 
         scored &= categories != _VISDRONE_REGION
     class_ids = np.full(len(categories), NOT_SCORED)
     class_ids[scored] = find_classes(
-        dataset, categories[scored].tolist(), lambda code: table.place(first_rows[scored][code])
+        dataset, categories[scored].tolist(), lambda code: table.place(int(first_rows[scored][code]))
     )
     boxes, scores = table.numbers[:, :4], table.numbers[:, 4]
     return Rows(images[table.files], boxes, scores, class_ids[codes], table.place, in_file_order=True)
@@ -78,7 +78,7 @@ def read_video(sources: Sequence[Source], dataset: Dataset, split: Split) -> Row
     file_sequences = [names[owner] for owner in owners]
     keys = zip(map(file_sequences.__getitem__, table.files), table.numbers[:, 0], strict=True)
     images = np.fromiter((image_at.get(key, -1) for key in keys), np.int64, len(table.files))
-    for row in np.flatnonzero(images < 0)[:1]:
+    for row in np.flatnonzero(images < 0)[:1].tolist():
         refuse(
             table.place(row),
             f"{file_sequences[table.files[row]]} has no frame {table.numbers[row, 0]:g} in the {split.name} split. "

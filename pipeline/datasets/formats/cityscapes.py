@@ -64,7 +64,7 @@ class _Instances(NamedTuple):
     label_ids: list[int]  # [N]
     is_group: list[bool]  # [N]
     boxes: list[list[int]]  # [N, 4] xyxy
-    areas: list[int]  # [N] pixels
+    areas: list[float]  # [N] pixels
 
 
 class _Runs(NamedTuple):
