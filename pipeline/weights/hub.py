@@ -11,9 +11,10 @@ from pathlib import Path
 from urllib.parse import quote
 from uuid import uuid4
 
-from huggingface_hub import model_info, snapshot_download
+from huggingface_hub import constants, model_info, snapshot_download
 
 _PATIENCE = 10  # seconds, for a firewall that drops packets without a word
+_LONGEST_TIMEOUT = 86_400  # seconds; mirrors ask for decades, and the client crashes on more than 24 days
 
 
 def snapshot(name: str, formats: Sequence[str], extras: Sequence[str] = (), *, update: bool = False) -> Path:
@@ -21,6 +22,7 @@ def snapshot(name: str, formats: Sequence[str], extras: Sequence[str] = (), *, u
 
     Raises the hub client's own errors.
     """
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT)
     repository, _, revision = name.partition("@")
     revision = revision or "main"
     ref = f"damm-{quote(revision, safe='')}"

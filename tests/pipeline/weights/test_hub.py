@@ -5,6 +5,7 @@ from huggingface_hub import constants, hf_hub_download, scan_cache_dir, snapshot
 
 from damm.configs.errors import ModelError
 from damm.pipeline.weights import find_weights
+from damm.pipeline.weights.hub import snapshot
 
 NAME = "makers/model"
 FILES = {"config.json": b"{}", "preprocessor_config.json": b"{ }", "model.safetensors": b"first"}
@@ -91,3 +92,9 @@ def test_a_missing_file_is_not_looked_for_on_the_hub(hub, name):
     with pytest.raises(ModelError, match="no such file or folder"):
         find(name)
     assert not hub.requests
+
+
+def test_a_mirrors_endless_timeout_does_not_stop_a_download(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    hub.publish(NAME, {"model.safetensors": b"weights"})
+    assert (snapshot(NAME, ["*.safetensors"]) / "model.safetensors").read_bytes() == b"weights"
