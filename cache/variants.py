@@ -8,6 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, Self
 
 from ..configs.errors import CacheError, refuse_newer
+from ..configs.json_depth import load_json
 from ..configs.settings import (
     PRIOR_SECTIONS,
     Phrases,
@@ -100,7 +101,7 @@ def list_variants(cache: Path) -> list[Variant]:
 
 def _read_manifest(path: Path) -> Variant | None:
     try:
-        fields = json.loads(path.read_bytes())
+        fields = load_json(path.read_bytes())
         refuse_newer(fields, FORMAT_VERSION, path, CacheError)
         return Variant.model_validate(fields)
     except ValueError, KeyError, TypeError:

@@ -1,6 +1,7 @@
 """Faults in what the user gave us. Each message names the thing, the cause and the way out."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 
@@ -39,6 +40,16 @@ class RunError(DammError):
 def first_line(error: Exception) -> str:
     """A library's error, short enough to quote in one of ours."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def refuse_closed(path: Path) -> None:
+    """Goes before calling a path missing, as one inside a folder that we may not enter looks the same."""
+    try:
+        path.stat()
+    except PermissionError:
+        raise DammError(f"{path} lies in a folder that you may not enter. Check its permissions.") from None
+    except OSError, ValueError:
+        pass
 
 
 def refuse_newer(fields: Mapping[str, Any], known_version: int, file: object, kind: type[DammError]) -> None:

@@ -1,6 +1,5 @@
 """A trained detector in one safetensors file, with all that is needed to rebuild and to feed it."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -14,7 +13,8 @@ from torch import Tensor
 
 from ..cache import PriorCache, Variant, list_variants
 from ..cache.files import write_whole
-from ..configs.errors import CacheError, ModelError, SettingsError, first_line, refuse_newer
+from ..configs.errors import CacheError, ModelError, SettingsError, first_line, refuse_closed, refuse_newer
+from ..configs.json_depth import load_json
 from ..configs.settings import ModelSettings, Section
 from .metrics.thresholds import UNTUNED_THRESHOLD
 from .model.network import Network
@@ -110,9 +110,10 @@ def load_model(source: Path | str) -> Model:
 def read_checkpoint(source: Path | str) -> tuple[ModelCard, dict[str, Tensor]]:
     path = _file(source)
     if not path.is_file():
+        refuse_closed(path)
         raise ModelError(f"There is no {path}. Give a finished run's folder; the same command continues a stopped run.")
     with _explaining_damage(source), safe_open(path, "pt") as file:
-        fields = json.loads((file.metadata() or {})["damm"])
+        fields = load_json((file.metadata() or {})["damm"])
         refuse_newer(fields, FORMAT_VERSION, path, ModelError)
         return ModelCard.model_validate(fields), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from ..configs.errors import first_line
+from ..configs.json_depth import load_json
 from ..configs.settings import ModelSettings
 from ..pipeline.weights import Weights
 
@@ -151,7 +152,7 @@ def _pixel_statistics(weights: Weights) -> dict[str, Tensor]:
     """Its processor only scales pixels to 0..1, unless a fine-tuned copy says otherwise."""
     path, mean, std = weights.folder / "preprocessor_config.json", 0.0, 1.0
     try:
-        fields = json.loads(path.read_bytes()) if path.exists() else {}
+        fields = load_json(path.read_bytes()) if path.exists() else {}
         if fields.get("do_normalize"):
             mean, std = fields["image_mean"], fields["image_std"]
         mean, std = (255 * torch.tensor(one).expand(3).reshape(3, 1, 1) for one in (mean, std))

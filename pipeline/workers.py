@@ -33,7 +33,7 @@ class Workers[Reply]:
 
     def __init__(self, devices: int) -> None:
         self._threads = max(1, torch.get_num_threads() // devices)
-        self._inbox, self._processes, self._running = SimpleQueue[Any](), list["subprocess.Popen[bytes]"](), 0
+        self._inbox, self._processes, self._running = SimpleQueue[Any](), list[subprocess.Popen[bytes]](), 0
 
     def __enter__(self) -> Self:
         return self

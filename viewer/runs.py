@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..configs.errors import RunError
+from ..configs.errors import RunError, refuse_closed
+from ..configs.json_depth import load_json
 from ..detector.run_files import CURVES, MODEL, PLAN, run_folder_of
 from ..detector.traces import StoredTraces
 
@@ -37,13 +38,14 @@ class Run:
 
     def __init__(self, source: Path | str) -> None:
         if (folder := run_folder_of(Path(source))) is None:
+            refuse_closed(Path(source))
             raise RunError(f"{source} is not a finished run. Give a folder that holds {MODEL} and {PLAN}.")
         self.traces = StoredTraces(folder)
         if not self.traces.modes:
             raise RunError(f"{folder} holds no evaluation of its model. Run `damm eval DATASET --model {folder}`.")
         try:
-            plan = msgspec.json.decode((folder / PLAN).read_bytes(), type=_Plan)
-        except msgspec.DecodeError:
+            plan = msgspec.convert(load_json((folder / PLAN).read_bytes()), _Plan)
+        except ValueError:
             raise RunError(f"{folder / PLAN} is damaged, or is not damm's. Restore it.") from None
         self.folder, self.card, self.steps = folder, plan.card, plan.steps
 

@@ -12,6 +12,7 @@ from pydantic import PositiveInt
 
 from ...cache.files import write_whole
 from ...configs.errors import RunError
+from ...configs.json_depth import load_json
 from ...configs.settings import Section
 from ..run_files import run_folder_of
 
@@ -37,6 +38,6 @@ class Origin(Section):
         if folder is None or not (folder / FILE_NAME).is_file():
             return None
         try:
-            return cls.model_validate(json.loads((folder / FILE_NAME).read_bytes()))
+            return cls.model_validate(load_json((folder / FILE_NAME).read_bytes()))
         except ValueError:
             raise RunError(f"{folder / FILE_NAME} is damaged. Delete it, or give --dataset.") from None

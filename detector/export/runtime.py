@@ -1,6 +1,5 @@
 """Runs an exported file in onnxruntime, behind the network's own `answer`."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +15,8 @@ from numpy.typing import NDArray
 from scipy.special import logit
 from torch import Tensor
 
-from ...configs.errors import DammError, ModelError, SettingsError, first_line, refuse_newer
+from ...configs.errors import DammError, ModelError, SettingsError, first_line, refuse_closed, refuse_newer
+from ...configs.json_depth import load_json
 from ...configs.settings import MachineSettings
 from ...pipeline.hardware import find_hardware
 from ..checkpoint import FORMAT_VERSION, ModelCard
@@ -37,6 +37,7 @@ class OnnxModel:
     def open(cls, path: Path, machine: MachineSettings | None = None) -> Self:
         """Reads that one file, and runs nothing but ONNX's standard operators."""
         if not path.is_file():
+            refuse_closed(path)
             raise ModelError(f"There is no file {path}. `damm export RUN` writes one.")
         if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
             raise ModelError(f"{path} is larger than ONNX's limit of 2 GiB. Give a file that `damm export` wrote.")
@@ -100,7 +101,7 @@ def _read_card(model: onnx.ModelProto, name: str) -> ModelCard:
     stated = {entry.key: entry.value for entry in model.metadata_props}
     if CARD_KEY not in stated:
         raise ValueError("it lacks damm's metadata")
-    fields = json.loads(stated[CARD_KEY])
+    fields = load_json(stated[CARD_KEY])
     refuse_newer(fields, FORMAT_VERSION, name, ModelError)
     return ModelCard.model_validate(fields)
 

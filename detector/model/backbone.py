@@ -12,6 +12,7 @@ from ...configs.errors import ModelError, SettingsError, first_line
 from ...configs.settings import BackboneSettings
 from ...configs.spelling import suggest
 from ...pipeline.weights.backbones import backbone_file
+from ...pipeline.weights.unsafe import why_unsafe
 from .tokens import STRIDES
 
 _TRIAL_SIZE = (256, 224)
@@ -117,7 +118,8 @@ def _create(settings: BackboneSettings, canvas: tuple[int, int]) -> Any:
             **sizing,
         )
     except Exception as error:  # timm passes on the errors of the hub client and of each file format
+        cause = why_unsafe(error) or first_line(error)
         raise ModelError(
-            f"Cannot load the backbone {settings.name} ({first_line(error)}).\nGive a local copy with "
+            f"Cannot load the backbone {settings.name} ({cause}).\nGive a local copy with "
             "`--set backbone.weights=FILE`, or another model with `--set backbone.name=resnet18.a1_in1k`."
         ) from error

@@ -8,7 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Self
 
-from ...configs.errors import DatasetError
+from ...configs.errors import DatasetError, refuse_closed
 from ...pipeline.datasets import Split
 from ...pipeline.datasets.assembly import image_ids
 from ...pipeline.datasets.drafts import DraftImage
@@ -78,6 +78,7 @@ def _files(source: str | os.PathLike[str]) -> list[Path]:
         if is_read_with(OUTPUT_FOLDER.parent, _start_of(path)):  # it starts above our own drawn pictures
             found = [match for match in found if not is_read_with(match, OUTPUT_FOLDER)]
     if not found:
+        refuse_closed(path)
         problem = "holds no image or video" if path.is_dir() else "is no file or folder, and matches no image or video"
         raise DatasetError(f"{source} {problem}. Give an image, a video, a folder or a pattern such as 'cam/*.jpg'.")
     return found

@@ -1,7 +1,6 @@
 """The files of a run."""
 
 import io
-import json
 import pickle
 import zipfile
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import torch
 
 from ...cache.files import published, write_whole
 from ...configs.errors import RunError, first_line, refuse_newer
+from ...configs.json_depth import load_json
 from ..checkpoint import FILE_NAME
 from ..inference import SplitDetections
 from ..metrics import Detections
@@ -54,7 +54,7 @@ class RunFolder:
                 raise RunError(f"{self.path} holds a model but no {self.plan.name}. Give another --out.")
             return None
         try:
-            fields = json.loads(self.plan.read_bytes())
+            fields = load_json(self.plan.read_bytes())
             refuse_newer(fields, FORMAT_VERSION, self.plan, RunError)
             plan = Plan.model_validate(fields)
             changes = request.changes_since(plan.request)

@@ -12,6 +12,7 @@ import msgspec
 import yaml
 
 from ...configs.errors import DatasetError
+from ...configs.json_depth import check_json_depth
 from ...configs.text_yaml import TextLoader
 from .limits import MAX_JSON_BYTES, MAX_TEXT_BYTES, MAX_XML_BYTES, MAX_XML_DEPTH, MAX_YAML_BYTES, MEBIBYTE
 
@@ -72,13 +73,12 @@ def read_json[Record](path: Path, record: type[Record]) -> Record:
 def parse_json[Record](data: memoryview | str, record: type[Record]) -> Record:
     """Raises ValueError with the cause. Numbers may be quoted."""
     try:
+        check_json_depth(data)
         return msgspec.json.decode(data, type=record, strict=False)
     except msgspec.DecodeError as error:
         raise ValueError(str(error)) from error
     except UnicodeError as error:
         raise ValueError("is not UTF-8 text; save it as UTF-8") from error
-    except RecursionError as error:
-        raise ValueError("is nested too deeply to be a label file") from error
 
 
 def read_xml(path: Path) -> Element:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
-from ...configs.errors import DatasetError
+from ...configs.errors import DatasetError, refuse_closed
 from ...configs.spelling import suggest
 from .assembly import assemble
 from .classes import find_classes, keep_classes
@@ -120,6 +120,7 @@ def _source(path: Path, frame_step: int, limit: int | None) -> Source:
     if path.is_dir():
         return Source(Folder(path.resolve()), None, frame_step, limit)
     if not path.is_file():
+        refuse_closed(path)
         raise DatasetError(f"{path} does not exist; give a dataset's folder, or its JSON or YAML file")
     folder = path.parent.resolve()
     root = folder.parent if fold(folder.name) == "annotations" else folder

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...configs.errors import ModelError, first_line
+from ...configs.errors import ModelError, first_line, refuse_closed
 from .folder import DESCRIPTIONS, WEIGHT_FORMATS, Weights, ways_out, weight_files
 from .hub import snapshot
 
@@ -23,6 +23,7 @@ def find_weights(name: str, role: str, *, update: bool = False) -> Weights:
         return open_original(name, role, path, update)
     if not path.is_dir():
         if path.exists() or name.startswith(("/", ".", "~")) or path.suffix in _FILE_SUFFIXES:
+            refuse_closed(path)
             raise ModelError(f"Cannot find the {role} {name}: there is no such file or folder. {ways_out(role)}")
         try:
             path = snapshot(name, WEIGHT_FORMATS, DESCRIPTIONS, update=update)

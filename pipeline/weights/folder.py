@@ -1,6 +1,5 @@
 """A model in transformers' format, loaded without running anything that its files hold."""
 
-import json
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,8 @@ from typing import Any
 from ...cache.files import content_key
 from ...cache.variants import Source, fingerprint
 from ...configs.errors import ModelError, first_line
+from ...configs.json_depth import load_json
+from .unsafe import why_unsafe
 
 # Each role that a model can have, named as its option is, with models to suggest for it.
 _ALTERNATIVES = {
@@ -46,7 +47,7 @@ class Weights:
     @cached_property
     def model_type(self) -> str:
         try:
-            return json.loads((self.folder / "config.json").read_bytes())["model_type"]
+            return load_json((self.folder / "config.json").read_bytes())["model_type"]
         except OSError, ValueError, KeyError, TypeError:
             raise self.unusable("it has no readable config.json") from None
 
@@ -85,7 +86,7 @@ class Weights:
         try:
             yield
         except Exception as error:  # each file format and model family raises its own kind
-            raise self.unusable(first_line(error)) from error
+            raise self.unusable(why_unsafe(error) or first_line(error)) from error
 
 
 def weight_files(folder: Path) -> list[Path]:

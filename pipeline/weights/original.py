@@ -1,7 +1,6 @@
 """A checkpoint as its makers publish it, read as data alone and loaded into transformers' classes."""
 
 import pickle
-import re
 import warnings
 from argparse import Namespace
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from . import grounding_dino, sam
 from .folder import Weights
 from .hub import snapshot
 from .layouts import Layout, Tensors
+from .unsafe import OLD_FORMAT, why_unsafe
 
 _LAYOUTS = [grounding_dino.LAYOUT, sam.LAYOUT]
 _SAM2_MARKER = "image_encoder.trunk.pos_embed"
@@ -81,17 +81,14 @@ def open_original(name: str, role: str, file: Path, update: bool) -> OriginalWei
 def _read(file: Path) -> Tensors:
     with file.open("rb") as opened:  # outside the `try`, as a file that may not be read is not a damaged one
         if opened.read(1) == pickle.PROTO:
-            raise ValueError(
-                "it is a bare pickle, as PyTorch wrote before 1.6, which is unsafe to read; have its maker save it anew"
-            )
+            raise ValueError(OLD_FORMAT)
     try:
         # Training scripts store their arguments beside the weights. A Namespace only holds values.
         with torch.serialization.safe_globals([Namespace]), warnings.catch_warnings(action="ignore"):
             content = torch.load(str(file), map_location="cpu", weights_only=True, mmap=True)
     except Exception as error:  # damage can raise nearly any kind
-        if code := re.search(r"GLOBAL (\S+)", str(error)):
-            raise ValueError(f"it holds Python code ({code[1]}) as well as data, and code is never run") from error
-        raise ValueError("it is cut short or damaged, or is no PyTorch checkpoint, so download it again") from error
+        damaged = "it is cut short or damaged, or is no PyTorch checkpoint, so download it again"
+        raise ValueError(why_unsafe(error) or damaged) from error
     if isinstance(content, dict):
         content = content.get("model", content)
     entries = content.items() if isinstance(content, dict) else []

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ....configs.json_depth import check_json_depth
 from ....pipeline.datasets.records import ANY_CLASS, Dataset, Split
 from .lookup import ImageFinder, find_classes
 from .rows import Rows, refuse, shown
@@ -73,6 +74,10 @@ def _values(source: Source, object_hook: Callable[[dict[str, Any]], Any]) -> Ite
     text, decoder, position = source.text(), json.JSONDecoder(object_hook=object_hook), 0
     if not _VISIBLE.search(text):
         refuse(str(source.path), "the file is empty. Results without detections are written as [].")
+    try:
+        check_json_depth(text)
+    except ValueError as error:
+        refuse(str(source.path), f"it {error}. {_EXPECTED}")
     while start := _VISIBLE.search(text, position):
         try:
             value, position = decoder.raw_decode(text, start.start())
@@ -81,8 +86,8 @@ def _values(source: Source, object_hook: Callable[[dict[str, Any]], Any]) -> Ite
                 f"{source.path}, line {error.lineno}, column {error.colno}",
                 f"not valid JSON ({error.msg}). Write the file again with a JSON library.",
             )
-        except RecursionError, ValueError:
-            refuse(str(source.path), f"it has nesting or numbers beyond what JSON readers take. {_EXPECTED}")
+        except ValueError:
+            refuse(str(source.path), f"it has a number beyond what JSON readers take. {_EXPECTED}")
         yield value
 
 

@@ -224,7 +224,7 @@ def test_faulty_coco_results_name_the_place_and_the_cause(tmp_path, document, me
         ("crowdhuman", {"a.odgt": '{"ID": "frame0", "dtboxes": []}\n{"ID"'}, "line 2, column 6: not valid JSON"),
         ("coco", {"a.json": "[]", "b.json": "[]"}, "Give the one to score"),
         ("coco", {"a.json": " "}, "the file is empty"),
-        ("coco", {"a.json": "[" * 100_000}, "nesting"),
+        ("coco", {"a.json": "[" * 101}, "nested more than 100"),
         ("coco", {"frame0.txt": "1,2,3,4,.5,1"}, "Give COCO results"),
         ("coco", {}, "holds no"),
     ],

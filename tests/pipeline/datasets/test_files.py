@@ -50,7 +50,7 @@ def test_bad_yaml(text, cause, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [('{\n"a":\nNaN}', ":3: .*NaN"), ('{"a":' + "[" * 10**7, "nested too deeply"), ("[]", "Expected `object`")],
+    [('{\n"a":\nNaN}', ":3: .*NaN"), ('{"a":' + "[" * 101, "nested more than 100"), ("[]", "Expected `object`")],
     ids=["nan", "deep", "list"],
 )
 def test_bad_json(text, cause, tmp_path):
