@@ -12,6 +12,7 @@ from .demo import demo
 from .evaluate import evaluate
 from .export import export
 from .fetch import fetch
+from .huge_pages import use_huge_pages
 from .inspect import inspect
 from .label import label
 from .precompute import precompute
@@ -46,6 +47,7 @@ def _say(message: str) -> None:
 
 
 def main() -> None:
+    use_huge_pages()
     logger = logging.getLogger("damm")
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)  # the first speaks for all
     logger.handlers, logger.propagate = [_Messages()], False

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from damm.cache.files import locked, remove_partial_files, write_whole
+from damm.cli.huge_pages import use_huge_pages
 from damm.cli.stopping import Stopped, stop_on_signals
 from damm.configs.errors import DammError
 from damm.configs.settings import Section
@@ -95,6 +96,7 @@ def as_program(work: Callable[[], Any], prefix: str = "") -> None:
 
 
 def _in_processes(jobs: Mapping[str, Callable[[], None]], at_once: int, threads: int) -> Iterator[tuple[str, bool]]:
+    use_huge_pages()  # as the commands do; the jobs inherit it
     waiting, running = list(jobs), {}
     try:
         while waiting or running:
