@@ -33,6 +33,7 @@ TINY = {
     "machine.device": "cpu",
     "machine.precision": "float32",
     "machine.workers": 0,
+    "machine.prior_threads": 2,
 }
 
 

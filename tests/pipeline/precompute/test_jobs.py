@@ -29,7 +29,7 @@ IMAGES = 120
 class Job:
     def __init__(self, folder, **changes):
         self.changes = changes | {"proposer__max_priors": 3, "tiling__mode": "never", "machine__save_seconds": 0}
-        self.changes |= {"machine__prior_batch": 2}
+        self.changes |= {"machine__prior_batch": 2, "machine__prior_threads": 1}
         self.root = write_dataset(folder / "toys", train=IMAGES - 1, val=1)
         self.dataset, self.settings = open_dataset(self.root), tiny_settings(**self.changes)
         self.clean = precompute(self.dataset, self.settings, folder / "clean").cache
