@@ -33,6 +33,8 @@ DESCRIPTIONS = [
     "*.index.json",
 ]
 WEIGHT_FORMATS = ["*.safetensors", "pytorch_model*.bin"]  # in order of preference
+# Otherwise transformers downloads compiled code and runs it: some by default, and any that a config names as attention.
+_NO_KERNELS = {"use_kernels": False, "attn_implementation": None}
 # transformers patches its classes while it loads, and two loads at once can leave them patched for good.
 _ONE_LOAD_AT_A_TIME = threading.Lock()
 
@@ -47,7 +49,10 @@ class Weights:
     @cached_property
     def model_type(self) -> str:
         try:
-            return load_json((self.folder / "config.json").read_bytes())["model_type"]
+            config = load_json((self.folder / "config.json").read_bytes())
+            if "quantization_config" in config:  # these fetch kernels of their own
+                raise self.unusable("it is quantised, and only a model's plain weights are read")
+            return config["model_type"]
         except OSError, ValueError, KeyError, TypeError:
             raise self.unusable("it has no readable config.json") from None
 
@@ -62,7 +67,7 @@ class Weights:
 
     def load_model(self, model_class: Any) -> Any:
         with _ONE_LOAD_AT_A_TIME, self._loading():
-            model, report = self._from_pretrained(model_class, output_loading_info=True, dtype="float32")
+            model, report = self._from_pretrained(model_class, output_loading_info=True, dtype="float32", **_NO_KERNELS)
         if missing := sorted(report["missing_keys"]):  # transformers would leave these random
             raise self.unusable(f"it lacks {len(missing)} weights, such as {missing[0]}")
         return model.eval().requires_grad_(False)

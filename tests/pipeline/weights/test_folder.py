@@ -1,9 +1,15 @@
+import json
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import pytest
 import torch
+from transformers import AutoModelForObjectDetection
+from transformers.integrations import hub_kernels
 
+from damm.configs.errors import ModelError
 from damm.pipeline.weights.folder import Weights
 
 
@@ -22,3 +28,19 @@ def test_models_load_one_at_a_time(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(load, ["proposer", "segmenter"]))
     assert events == ["start", "end"] * 2
+
+
+@pytest.mark.parametrize("key", ["attn_implementation", "_attn_implementation"])
+def test_no_kernel_comes_from_the_hub_even_if_the_model_names_one(key, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(hub_kernels, "get_kernel_hub", lambda name, **_: pytest.fail(f"{name} was asked for"))
+    folder = shutil.copytree(tiny("detr"), tmp_path / "detr")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {key: "kernels-community/flash-attn2"}))
+    model = Weights("any", "proposer", folder, None).load_model(AutoModelForObjectDetection)
+    assert model.config._attn_implementation == "sdpa" and not model.use_kernels
+
+
+def test_a_quantised_model_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "detr", "quantization_config": {"quant_method": "fp8"}}')
+    with pytest.raises(ModelError, match="quantised"):
+        _ = Weights("any", "proposer", tmp_path, None).model_type
