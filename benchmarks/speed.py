@@ -1,4 +1,4 @@
-"""Times training and inference beside transformers' RT-DETR, on a CPU or a GPU, and downloads nothing.
+"""Times training and inference beside transformers' RT-DETR, on a CPU or a GPU, and downloads no weights.
 
 Both have the same random weights, 10 classes and 300 selected queries. Each contender lives in a process of its own,
 and they take turns. A ratio is the median over the rounds, with the lowest and the highest in brackets.
