@@ -101,6 +101,9 @@ def check_benchmark(path, arguments):
         mock.patch.object(typer.Typer, "__call__", stop_typer),
         mock.patch.multiple(sys, argv=[str(path), *arguments], path=[str(path.parent), *sys.path]),
         mock.patch.dict(os.environ),
+        mock.patch("signal.signal"),  # a script's handlers would outlive it, and reach later tests
+        mock.patch("sys.unraisablehook"),
+        mock.patch("logging.basicConfig"),
         pytest.raises(Parsed),
     ):
         runpy.run_path(str(path), run_name="__main__")
