@@ -18,9 +18,9 @@ class View:
     def whole(cls, image_size: tuple[int, int], canvas: tuple[int, int]) -> Self:
         return cls(np.divide(canvas, image_size), np.zeros(2), np.array([0, 0, *canvas]))
 
-    def points(self, points: NDArray[np.floating]) -> NDArray[np.floating]:
+    def points(self, points: NDArray[np.floating]) -> NDArray[np.float64]:
         """[..., 2] image pixels -> canvas pixels."""
-        return points * self.scale + self.shift
+        return self.scale * points + self.shift
 
     def boxes(self, xyxy: NDArray[np.floating]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """[N, 4] image boxes -> [N, 4] canvas boxes cut to the window, and [N] the share of each that shows."""
