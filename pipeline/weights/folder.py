@@ -49,10 +49,7 @@ class Weights:
     @cached_property
     def model_type(self) -> str:
         try:
-            config = load_json((self.folder / "config.json").read_bytes())
-            if "quantization_config" in config:  # these fetch kernels of their own
-                raise self.unusable("it is quantised, and only a model's plain weights are read")
-            return config["model_type"]
+            return load_json((self.folder / "config.json").read_bytes())["model_type"]
         except OSError, ValueError, KeyError, TypeError:
             raise self.unusable("it has no readable config.json") from None
 
@@ -80,6 +77,10 @@ class Weights:
         return ModelError(f"Cannot use {self.name} as the {self.role}: {reason}. {ways_out(self.role)}")
 
     def _from_pretrained(self, loader: Any, **options: Any) -> Any:
+        from transformers import PreTrainedConfig
+
+        if _is_quantised(PreTrainedConfig.get_config_dict(self.folder)[0]):  # these fetch kernels of their own
+            raise ValueError("it is quantised, and only a model's plain weights are read")
         return loader.from_pretrained(self.folder, trust_remote_code=False, **options)
 
     @contextmanager
@@ -92,6 +93,12 @@ class Weights:
             yield
         except Exception as error:  # each file format and model family raises its own kind
             raise self.unusable(why_unsafe(error) or first_line(error)) from error
+
+
+def _is_quantised(config: dict[str, Any]) -> bool:
+    """transformers also heeds the config of a part, such as the text encoder's."""
+    parts = (part for part in config.values() if isinstance(part, dict))
+    return config.get("quantization_config") is not None or any(map(_is_quantised, parts))
 
 
 def weight_files(folder: Path) -> list[Path]:

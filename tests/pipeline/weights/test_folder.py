@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from transformers import AutoModelForObjectDetection
+from transformers import AutoModelForObjectDetection, AutoModelForZeroShotObjectDetection
 from transformers.integrations import hub_kernels
 
 from damm.configs.errors import ModelError
@@ -40,7 +40,19 @@ def test_no_kernel_comes_from_the_hub_even_if_the_model_names_one(key, tiny, tmp
     assert model.config._attn_implementation == "sdpa" and not model.use_kernels
 
 
-def test_a_quantised_model_is_refused(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "detr", "quantization_config": {"quant_method": "fp8"}}')
-    with pytest.raises(ModelError, match="quantised"):
-        _ = Weights("any", "proposer", tmp_path, None).model_type
+@pytest.mark.parametrize("place", ["whole", "text_config", "another file"])
+def test_a_quantised_model_is_refused_wherever_its_config_says_so(place, tiny, tmp_path):
+    folder = shutil.copytree(tiny("owl"), tmp_path / "owl")
+    config, file = json.loads((folder / "config.json").read_text()), "config.json"
+    if place == "another file":
+        file = "config.4.0.0.json"
+        (folder / "config.json").write_text(json.dumps(config | {"configuration_files": [file]}))
+    part, weights = config.get(place, config), Weights("any", "proposer", folder, None)
+
+    part["quantization_config"] = None
+    (folder / file).write_text(json.dumps(config))
+    assert weights.load_model(AutoModelForZeroShotObjectDetection).dtype == torch.float32
+    part["quantization_config"] = {"quant_method": "fp8"}
+    (folder / file).write_text(json.dumps(config))
+    with pytest.raises(ModelError, match="it is quantised"):
+        weights.load_model(AutoModelForZeroShotObjectDetection)
