@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from .files import parse_json, read_json
+from .files import read_json
 from .limits import MAX_MASK_PIECES
 from .records import MaskReader, Rings
 
@@ -25,6 +25,9 @@ class _File(msgspec.Struct):
 class _RunLengths(msgspec.Struct):
     size: tuple[int, int]  # height, width
     counts: list[int] | str
+
+
+_SEGMENTATION = msgspec.json.Decoder(list[list[float] | float] | _RunLengths, strict=False)
 
 
 def segmentation_reader() -> MaskReader:
@@ -45,7 +48,7 @@ def rectangles(left: NDArray, top: NDArray, right: NDArray, bottom: NDArray) -> 
 
 def _rings(text: msgspec.Raw, size: tuple[int, int]) -> Rings:
     try:
-        value = parse_json(memoryview(text), list[list[float] | float] | _RunLengths)  # pyright: ignore
+        value = _SEGMENTATION.decode(text)
         if isinstance(value, _RunLengths):
             return _runs(value) if value.size[::-1] == size else []
         polygons = value if value and isinstance(value[0], list) else [value]  # some tools write a lone polygon bare
