@@ -10,6 +10,7 @@ REPOSITORY = Path(__file__).parent.parent
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 _BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.S | re.M)
+_OPERATOR = re.compile(r"[();<>|&]+")
 _PROGRAM = re.compile(r"damm|make|benchmarks/\S+\.py")
 
 
@@ -32,7 +33,7 @@ def commands(script):
     for line in script.replace("\\\n", " ").splitlines():
         lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
         lexer.whitespace_split = True
-        for _, group in groupby(lexer, lambda word: word.strip("();<>|&") == ""):
+        for _, group in groupby(lexer, lambda word: bool(_OPERATOR.fullmatch(word))):
             words = list(group)
             at = next((at for at, word in enumerate(words) if _PROGRAM.fullmatch(word)), None)
             if at is not None and words[at:] != ["damm"]:
