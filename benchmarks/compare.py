@@ -185,4 +185,5 @@ def _caveats(entries: Sequence[Entry]) -> list[str]:
 
 
 if __name__ == "__main__":
-    as_program(app)
+    with as_program():
+        app()

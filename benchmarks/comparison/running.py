@@ -8,16 +8,16 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import wait
-from typing import Any
 
 import torch
 
 from damm.cache.files import locked, remove_partial_files, write_whole
 from damm.cli.huge_pages import use_huge_pages
-from damm.cli.stopping import Stopped, stop_on_signals
+from damm.cli.stopping import STOP_SIGNALS, Stopped, stop_on_signals
 from damm.configs.errors import DammError
 from damm.configs.settings import Section
 
@@ -80,13 +80,14 @@ def run_trial(trial: Trial, code: str) -> None:
         (folder / STATE).unlink(missing_ok=True)
 
 
-def as_program(work: Callable[[], Any], prefix: str = "") -> None:
+@contextmanager
+def as_program(prefix: str = "") -> Iterator[None]:
     """Logs to stderr, and turns signals and users' errors into a message and an exit status."""
     logging.basicConfig(format=prefix + "%(message)s", force=True)
     logging.getLogger("damm").setLevel(logging.INFO)
     try:
         stop_on_signals()
-        work()
+        yield
     except Stopped as stop:
         log.info("Stopped. The same command continues from here.")
         sys.exit(128 + stop.number)
@@ -104,8 +105,9 @@ def _in_processes(jobs: Mapping[str, Callable[[], None]], at_once: int, threads:
                 name = waiting.pop(0)
                 log.info("Starting %s; %d more to go.", name, len(waiting))
                 process = _PROCESSES.Process(target=_work, args=(jobs[name], name, threads), name=name)
-                process.start()
-                running[process.sentinel] = process
+                with _stops_deferred():
+                    process.start()
+                    running[process.sentinel] = process
             for sentinel in wait(running):
                 (process := running.pop(sentinel)).join()
                 yield process.name, process.exitcode == 0
@@ -116,10 +118,28 @@ def _in_processes(jobs: Mapping[str, Callable[[], None]], at_once: int, threads:
             process.join()
 
 
+@contextmanager
+def _stops_deferred() -> Iterator[None]:
+    """A process that is cut off as it starts prints a traceback. So it also inherits a blocked Ctrl-C."""
+    came: list[int] = []
+    handlers = {number: signal.signal(number, lambda number, _: came.append(number)) for number in STOP_SIGNALS}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if came:
+            signal.raise_signal(came[0])
+
+
 def _work(job: Callable[[], None], name: str, threads: int) -> None:
     torch.set_num_threads(threads)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    as_program(job, f"[{name}] ")
+    with as_program(f"[{name}] "):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        job()
 
 
 def _stop_with_parent() -> None:
