@@ -40,6 +40,17 @@ def test_no_kernel_comes_from_the_hub_even_if_the_model_names_one(key, tiny, tmp
     assert model.config._attn_implementation == "sdpa" and not model.use_kernels
 
 
+@pytest.mark.parametrize("key", ["attn_implementation", "_attn_implementation"])
+def test_no_kernel_comes_from_the_hub_if_the_text_encoder_names_one(key, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(hub_kernels, "get_kernel_hub", lambda name, **_: pytest.fail(f"{name} was asked for"))
+    folder = shutil.copytree(tiny("owl"), tmp_path / "owl")
+    config = json.loads((folder / "config.json").read_text())
+    config["text_config"][key] = "kernels-community/flash-attn2"
+    (folder / "config.json").write_text(json.dumps(config))
+    model = Weights("any", "proposer", folder, None).load_model(AutoModelForZeroShotObjectDetection)
+    assert model.config.text_config._attn_implementation == "sdpa"
+
+
 @pytest.mark.parametrize("place", ["whole", "text_config", "another file"])
 def test_a_quantised_model_is_refused_wherever_its_config_says_so(place, tiny, tmp_path):
     folder = shutil.copytree(tiny("owl"), tmp_path / "owl")
