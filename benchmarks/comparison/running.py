@@ -17,9 +17,10 @@ import torch
 
 from damm.cache.files import locked, remove_partial_files, write_whole
 from damm.cli.huge_pages import use_huge_pages
-from damm.cli.stopping import STOP_SIGNALS, Stopped, stop_on_signals
+from damm.cli.stopping import Stopped, stop_on_signals
 from damm.configs.errors import DammError
 from damm.configs.settings import Section
+from damm.detector.training.signals import signals_deferred
 
 from .definitions import DEFINITION, code_digest
 from .ours import score_priors, train_ours
@@ -121,17 +122,15 @@ def _in_processes(jobs: Mapping[str, Callable[[], None]], at_once: int, threads:
 @contextmanager
 def _stops_deferred() -> Iterator[None]:
     """A process that is cut off as it starts prints a traceback. So it also inherits a blocked Ctrl-C."""
-    came: list[int] = []
-    handlers = {number: signal.signal(number, lambda number, _: came.append(number)) for number in STOP_SIGNALS}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if came:
-            signal.raise_signal(came[0])
+    with signals_deferred() as is_stopping:
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            yield
+        except EOFError, OSError:  # a SIGTERM to the whole group also ends the fork server
+            if not is_stopping():
+                raise
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _work(job: Callable[[], None], name: str, threads: int) -> None:

@@ -25,16 +25,16 @@ def work():
 
 if __name__ == "__main__":
     is_killed = sys.argv[1] == "kill"
-    running._PROCESSES.set_forkserver_preload([] if is_killed else ["ctrl_c"])
+    running._PROCESSES.set_forkserver_preload([] if is_killed else ["signal_all"])
     with running.as_program():
         list(running._in_processes({"job": KilledWhileRead() if is_killed else work}, 1, 1))
 """
 
 
-@pytest.mark.parametrize(("how", "status"), [("ctrl-c", 130), ("kill", 143)])
+@pytest.mark.parametrize(("how", "status"), [("ctrl-c", 130), ("kill", 143), ("kill all", 143)])
 def test_a_stop_while_a_job_starts_reaches_it_and_prints_no_traceback(how, status, tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
-    (tmp_path / "ctrl_c.py").write_text("import os, signal; os.killpg(0, signal.SIGINT)")
+    (tmp_path / "signal_all.py").write_text(f"import os; os.killpg(0, {status - 128})")
     result = subprocess.run(
         [sys.executable, tmp_path / "program.py", how],
         env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2] / "benchmarks")},
