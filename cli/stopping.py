@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import Any
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+from ..pipeline.signals import STOP_SIGNALS
 
 
 class Stopped(BaseException):
@@ -15,13 +15,13 @@ class Stopped(BaseException):
 
 
 def stop_on_signals() -> None:
-    for number in _SIGNALS:
+    for number in STOP_SIGNALS:
         signal.signal(number, _stop)
     sys.unraisablehook = _stop_again
 
 
 def _stop(number: int, _: object) -> None:
-    for again in _SIGNALS:  # Slurm and torchrun each send one, and the second must not cut the saving short
+    for again in STOP_SIGNALS:  # Slurm and torchrun each send one, and the second must not cut the saving short
         signal.signal(again, signal.SIG_IGN)
     raise Stopped(number)
 

@@ -20,7 +20,7 @@ from damm.cli.huge_pages import use_huge_pages
 from damm.cli.stopping import Stopped, stop_on_signals
 from damm.configs.errors import DammError
 from damm.configs.settings import Section
-from damm.detector.training.signals import signals_deferred
+from damm.pipeline.signals import signals_deferred
 
 from .definitions import DEFINITION, code_digest
 from .ours import score_priors, train_ours

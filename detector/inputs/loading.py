@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from ...configs.errors import DammError
 from ...pipeline.hardware import Hardware
+from ...pipeline.signals import STOP_SIGNALS
 
 
 @contextmanager
@@ -64,5 +65,5 @@ def _unchanged(item: Any) -> Any:
 
 def _leave_signals_to_parent(_: int) -> None:
     """Ctrl-C and job schedulers signal every process, and the parent needs its workers until it has saved."""
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

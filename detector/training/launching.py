@@ -11,9 +11,9 @@ from pathlib import Path
 from torch.distributed import FileStore  # pyright: ignore[reportPrivateImportUsage]
 
 from ...pipeline.ranks import Ranks
+from ...pipeline.signals import STOP_SIGNALS, signals_deferred
 from ...pipeline.workers import Workers
 from .job import Job, complete
-from .signals import STOP_SIGNALS, signals_deferred
 
 
 def complete_on(devices: Sequence[str], job: Job) -> None:

@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from ...pipeline.progress import ProgressBar
+from ...pipeline.signals import signals_deferred
 from ..inputs.loading import load_ahead
 from .augment import TrainingBatches
 from .run_folder import RunFolder
-from .signals import signals_deferred
 from .trainer import Trainer
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""Stopping between two steps."""
+"""The signals that stop a command, and holding them back until it can save."""
 
 import signal
 import threading
