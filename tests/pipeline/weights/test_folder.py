@@ -31,24 +31,18 @@ def test_models_load_one_at_a_time(tmp_path):
 
 
 @pytest.mark.parametrize("key", ["attn_implementation", "_attn_implementation"])
-def test_no_kernel_comes_from_the_hub_even_if_the_model_names_one(key, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(hub_kernels, "get_kernel_hub", lambda name, **_: pytest.fail(f"{name} was asked for"))
-    folder = shutil.copytree(tiny("detr"), tmp_path / "detr")
+@pytest.mark.parametrize(
+    ("name", "kind", "place"),
+    [("detr", AutoModelForObjectDetection, "whole"), ("owl", AutoModelForZeroShotObjectDetection, "text_config")],
+)
+def test_no_kernel_comes_from_the_hub_even_if_the_model_names_one(name, kind, place, key, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(hub_kernels, "get_kernel_hub", lambda kernel, **_: pytest.fail(f"{kernel} was asked for"))
+    folder = shutil.copytree(tiny(name), tmp_path / name)
     config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {key: "kernels-community/flash-attn2"}))
-    model = Weights("any", "proposer", folder, None).load_model(AutoModelForObjectDetection)
-    assert model.config._attn_implementation == "sdpa" and not model.use_kernels
-
-
-@pytest.mark.parametrize("key", ["attn_implementation", "_attn_implementation"])
-def test_no_kernel_comes_from_the_hub_if_the_text_encoder_names_one(key, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(hub_kernels, "get_kernel_hub", lambda name, **_: pytest.fail(f"{name} was asked for"))
-    folder = shutil.copytree(tiny("owl"), tmp_path / "owl")
-    config = json.loads((folder / "config.json").read_text())
-    config["text_config"][key] = "kernels-community/flash-attn2"
+    config.get(place, config)[key] = "kernels-community/flash-attn2"
     (folder / "config.json").write_text(json.dumps(config))
-    model = Weights("any", "proposer", folder, None).load_model(AutoModelForZeroShotObjectDetection)
-    assert model.config.text_config._attn_implementation == "sdpa"
+    model = Weights("any", "proposer", folder, None).load_model(kind)
+    assert getattr(model.config, place, model.config)._attn_implementation == "sdpa" and not model.use_kernels
 
 
 @pytest.mark.parametrize("place", ["whole", "text_config", "another file"])
